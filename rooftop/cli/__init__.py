@@ -13,7 +13,15 @@ from rooftop.common import threads
 from rooftop.common.errors import Failure, UsageError
 from rooftop.common.text import clean
 
-COMMANDS = ("run", "sweep", "profile", "predict", "demo", "check", "compare", "stream", "replay", "serve", "completion")
+_DASHBOARD = ""  # It has no command's name.
+_USES = {
+    "Watch a GPU": (_DASHBOARD, "replay", "stream", "serve"),
+    "Show the walls that limit a GPU": ("demo", "run", "sweep", "predict"),
+    "Find why a job is slow": ("profile",),
+    "Check a node": ("check", "compare"),
+    "Set up your shell": ("completion",),
+}
+COMMANDS = tuple(name for names in _USES.values() for name in names if name != _DASHBOARD)
 _VERDICT_COMMANDS = ("check", "compare")  # there, exit status 2 means "drain the node"
 _FAIL_VERDICT, COULD_NOT_CHECK = 2, 3
 recording_lost = threading.Event()  # the command goes on without it, and then exits as a failure
@@ -28,6 +36,19 @@ class Commands(click.Group):
             return None
         command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
         return command
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """The uses come before the options, which a newcomer needs less."""
+        width = max(map(len, COMMANDS))  # One width lines up all the sections.
+        for use, names in _USES.items():
+            with formatter.section(use):
+                formatter.write_dl([(f"rooftop {name:{width}}", self._summary(ctx, name)) for name in names])
+        with formatter.section("The dashboard's options (for a command's, run rooftop COMMAND --help)"):
+            formatter.write_dl([row for param in self.get_params(ctx) if (row := param.get_help_record(ctx))])
+
+    def _summary(self, ctx: click.Context, name: str) -> str:
+        command = self.get_command(ctx, name)
+        return command.get_short_help_str() if command else "Open the live dashboard, or print it with --once."
 
 
 def _status(arguments: list[str], judging: bool) -> int:

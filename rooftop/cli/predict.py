@@ -86,7 +86,7 @@ def _complete_gpu(ctx: click.Context, param: click.Parameter, begun: str) -> lis
     return [name for name in catalogue.short_names(load_config()) if name.startswith(begun.lower())]
 
 
-@click.command(cls=_WithModelSettings, short_help="The ceiling on any known GPU, without running.")
+@click.command(cls=_WithModelSettings, short_help="Predict a workload's ceiling on any known GPU.")
 @options.workload
 @options.settings
 @click.option(

@@ -142,7 +142,7 @@ def _profile_job(session: JobSession, command: list[str], outputs: Outputs, trac
     return session.status or 0
 
 
-@click.command(cls=WithJob, short_help="Find where a PyTorch job's time goes, and the line to fix.")
+@click.command(cls=WithJob, short_help="Show where a PyTorch job's time goes, and what to fix.")
 @click.argument("traces", type=options.FILE, nargs=-1)
 @click.option("--pid", type=click.IntRange(1), metavar="PID", help="Sample the lines of a job that is already running.")
 @click.option("--seconds", type=options.SECONDS, help="Report after this long, with no dashboard. The job runs on.")

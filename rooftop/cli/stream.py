@@ -53,7 +53,7 @@ def streaming(session: Local, owner_timeout: float | None) -> Iterator[threading
         raise Failure(f"Cannot write the stream: {recorder.error.strerror}. What came before is kept.")
 
 
-@click.command(short_help="Print the events as JSON Lines.")
+@click.command(short_help="Print every reading as JSON Lines.")
 @click.option("--seconds", type=options.SECONDS, help="Stop after this long. Default: never.")
 @click.option("--controlled", type=options.SECONDS, hidden=True, help="Take commands on stdin: the far end of --host.")
 @options.source
