@@ -9,8 +9,8 @@ from msgspec.structs import asdict
 
 from rooftop import events as ev
 from rooftop.check.probes.trials import PAIRS_TAG, SOAK, TRIALS, Trial
-from rooftop.check.series import Series
 from rooftop.check.soak_log import SoakLog, name_in
+from rooftop.common.series import Series
 from rooftop.state.devices import DeviceState
 from rooftop.state.runs import DeviceRun, Run
 from rooftop.state.store import Store

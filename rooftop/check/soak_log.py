@@ -6,7 +6,7 @@ from datetime import datetime, timezone
 from typing import NamedTuple
 
 from rooftop import events as ev
-from rooftop.check.series import Series
+from rooftop.common.series import Series
 from rooftop.common.text import clock, whole
 from rooftop.state.runs import DeviceRun, Run
 
