@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 from platformdirs.unix import Unix
 
+from rooftop.common import file_kinds
 from rooftop.common.errors import Failure, UsageError, suggest
 from rooftop.common.files import read_text
 
@@ -213,7 +214,8 @@ def load_config(extra: Path | None = None) -> Config:
         paths.append(extra)
     settings = tomllib.loads(_defaults_path().read_text("utf-8"))
     for path in paths:
-        settings = _merge(settings, _read(path))
+        with file_kinds.expecting(path, "a rooftop config file", file_kinds.CONFIG):
+            settings = _merge(settings, _read(path))
         _check_named_entries(settings, path)
         convert(settings, Config, str(path))  # now, so that an error names this file
     config: Config = convert(settings, Config, "config.toml")

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from rooftop import __version__
+from rooftop.common import file_kinds
 from rooftop.common.errors import Failure
 from rooftop.common.files import read_text
 from rooftop.events import DECODE_ERRORS, Amount
@@ -232,10 +233,6 @@ def parse_report(content: str, source: object) -> Report:
     try:
         fields: Any = msgspec.json.decode(content)
     except DECODE_ERRORS as error:
-        if content.lstrip().startswith(("<", "# rooftop")):
-            raise Failure(f"{source} is an HTML or Markdown report, and this needs the JSON one. {fix}") from None
-        if content.lstrip().startswith('{"event"'):
-            raise Failure(f"{source} is a recording. Make its report with rooftop check --replay.") from None
         raise Failure(f"{source} is not valid JSON ({error}). {fix}") from None
     if isinstance(fields, dict) and isinstance(fields.get("schema"), int) and fields["schema"] > SCHEMA:
         raise Failure(f"{source} has schema {fields['schema']}, and this rooftop reads up to {SCHEMA}. Upgrade it.")
@@ -247,4 +244,5 @@ def parse_report(content: str, source: object) -> Report:
 
 
 def load_report(path: Path) -> Report:
-    return parse_report(read_text(path, _LARGEST_BYTES), path)
+    with file_kinds.expecting(path, "a check report in JSON", file_kinds.REPORT):
+        return parse_report(read_text(path, _LARGEST_BYTES), path)

@@ -4,12 +4,13 @@ import importlib
 import os
 import sys
 import threading
+from pathlib import Path
 from typing import NoReturn
 
 import click
 
 from rooftop.cli.output import say
-from rooftop.common import threads
+from rooftop.common import file_kinds, threads
 from rooftop.common.errors import Failure, UsageError
 from rooftop.common.text import clean
 
@@ -36,6 +37,14 @@ class Commands(click.Group):
             return None
         command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        is_unknown = args[0] not in COMMANDS and not ctx.resilient_parsing
+        if is_unknown and (message := file_kinds.wrong_kind(Path(args[0]), "a command")):
+            raise UsageError(message)
+        return super().resolve_command(ctx, args)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         """The uses come before the options, which a newcomer needs less."""

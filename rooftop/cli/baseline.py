@@ -5,6 +5,7 @@ from pathlib import Path
 import msgspec
 
 from rooftop import events as ev
+from rooftop.common import file_kinds
 from rooftop.common.errors import Failure
 from rooftop.common.files import READ_ERRORS, as_text, open_binary, read_text
 from rooftop.config import Config
@@ -56,10 +57,11 @@ def _profile_in(path: Path, config: Config, gpu_name: str | None) -> object:
 
 def read_baseline(path: Path, config: Config, gpu_name: str | None) -> ev.Baseline:
     """It is read before the job starts, so that a wrong file costs no run."""
-    try:
-        baseline = outline(_profile_in(path, config, gpu_name), path.name, ev.now())
-    except msgspec.ValidationError:
-        raise Failure(f"{path} holds no profile. {_WHAT_TO_GIVE}") from None
+    with file_kinds.expecting(path, "a profile", file_kinds.PROFILE, file_kinds.PROFILE_RECORDING, file_kinds.TRACE):
+        try:
+            baseline = outline(_profile_in(path, config, gpu_name), path.name, ev.now())
+        except msgspec.ValidationError:
+            raise Failure(f"{path} holds no profile. {_WHAT_TO_GIVE}") from None
     if not baseline.seconds and not baseline.tflops:
         fix = "Profile a loop that runs for a few steps, or call the profiler's step() in it."
         raise Failure(f"{path} has no steps and no counted work, so there is nothing to compare with. {fix}")

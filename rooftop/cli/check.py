@@ -23,7 +23,7 @@ from rooftop.cli.verdicts import (
     status_after_failure,
     with_reasons,
 )
-from rooftop.common import text
+from rooftop.common import file_kinds, text
 from rooftop.common.errors import Failure, UsageError
 from rooftop.common.files import require_distinct
 from rooftop.config import Config
@@ -35,12 +35,13 @@ from rooftop.views import explain
 
 
 def _recorded(path: Path, config: Config) -> Evidence:
-    log = open_log(path, config)
-    evidence = Evidence.of(log.events())
-    for remark in log.remarks():
-        output.say(f"rooftop: {remark}")
-    if not evidence.began:
-        raise Failure(f"{path} holds no check. Record one with rooftop check --record FILE.")
+    with file_kinds.expecting(path, "a recording from rooftop check --record", file_kinds.CHECK_RECORDING):
+        log = open_log(path, config)
+        evidence = Evidence.of(log.events())
+        for remark in log.remarks():
+            output.say(f"rooftop: {remark}")
+        if not evidence.began:
+            raise Failure(f"{path} holds no check. Record one with rooftop check --record FILE.")
     return evidence
 
 

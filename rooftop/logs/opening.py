@@ -1,8 +1,9 @@
-"""Telling what kind of file it is, by its content."""
+"""Chooses the reader for a recording or a log, by the file's content."""
 
 import itertools
 from pathlib import Path
 
+from rooftop.common import file_kinds
 from rooftop.common.errors import Failure, UsageError
 from rooftop.config import Config
 from rooftop.logs import dcgm, delimited, plain
@@ -13,6 +14,13 @@ from rooftop.logs.rows import Reader
 
 _SEARCHED = 2000  # lines, for a table in the output of a job
 _NO_OPTIONS = Options()
+_READABLE = (
+    file_kinds.RECORDING,
+    file_kinds.CHECK_RECORDING,
+    file_kinds.PROFILE_RECORDING,
+    file_kinds.LOG,
+    file_kinds.SAMPLES,
+)
 
 
 def _reader(log: Log, columns: str | None) -> Reader:
@@ -33,6 +41,11 @@ def _reader(log: Log, columns: str | None) -> Reader:
 
 
 def open_log(path: Path, config: Config, options: Options = _NO_OPTIONS) -> Log:
+    with file_kinds.expecting(path, "a recording or a log", *_READABLE):
+        return _open(path, config, options)
+
+
+def _open(path: Path, config: Config, options: Options) -> Log:
     if path.exists() and not path.is_file() and not path.is_dir():
         raise Failure(f"{path} is not a regular file, and replay reads it more than once. Save it to a file first.")
     head = list(itertools.islice(Log(path).lines(), 50))
@@ -43,6 +56,6 @@ def open_log(path: Path, config: Config, options: Options = _NO_OPTIONS) -> Log:
         if next(recording.events(), None) is None:
             raise Failure(f"{path} holds no event that can be read. Record again.")
         return recording
-    if head[0].startswith("{"):
-        raise Failure(f"{path} is JSON but no recording. Make one with --record; rooftop compare reads check reports.")
+    if head[0].startswith(("{", "# rooftop check:")):  # A Markdown report's table would pass for a log.
+        raise Failure(f"{path} is not a recording or a log. Make a recording with rooftop --record FILE.")
     return ReadingsLog(path, config, lambda log: _reader(log, options.columns), options)

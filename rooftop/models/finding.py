@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from rooftop.common import file_kinds
 from rooftop.common.errors import UsageError, suggest
 from rooftop.config import Config
 from rooftop.models import gguf, gguf_header, hub, reading
@@ -82,7 +83,8 @@ def description_of(model: str, config: Config) -> Description:
     # A folder of GGUF files often has the unquantised model's config.json too.
     if os.path.isdir(path) and not (os.path.exists(path / "config.json") and any(path.glob("*.safetensors"))):
         path = gguf_header.only_model_in(path) or path
-    if gguf_header.is_gguf(path):
-        return gguf.from_file(path)
-    path = config_path(model, config)
-    return reading.from_file(path, str(path))
+    with file_kinds.expecting(path, "a model", file_kinds.MODEL_CONFIG, file_kinds.GGUF):
+        if gguf_header.is_gguf(path):
+            return gguf.from_file(path)
+        path = config_path(model, config)
+        return reading.from_file(path, str(path))

@@ -7,6 +7,7 @@ import msgspec
 
 from rooftop import __version__
 from rooftop import events as ev
+from rooftop.common import file_kinds
 from rooftop.common.errors import Failure, UsageError
 from rooftop.common.text import first_few
 from rooftop.config import Config
@@ -55,7 +56,7 @@ def trace_files(paths: Sequence[Path]) -> list[tuple[Path, bool]]:
         if not inside:
             raise Failure(f"{path} holds no .json or .json.gz file. Give the folder that the traces are in.")
         for each in inside:
-            if each.suffix != ".gz" or each.with_suffix("") not in inside:  # or it is the same trace, packed
+            if each.suffix != ".gz" or each.with_suffix("") not in inside:  # or it is the same trace, gzipped
                 files.setdefault(each.resolve(), (each, False))
     return list(files.values())
 
@@ -92,7 +93,8 @@ class TraceSession(Session):
 
     def _events_of(self, path: Path) -> list[ev.Event]:
         self._progress(path, 0)
-        trace = read_trace(path, lambda share: self._progress(path, share))
+        with file_kinds.expecting(path, "a torch.profiler trace", file_kinds.TRACE):
+            trace = read_trace(path, lambda share: self._progress(path, share))
         require_work(trace, path)
         with without_garbage_collection():
             rank, host = trace.rank or 0, Host(trace)

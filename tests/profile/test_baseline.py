@@ -98,7 +98,7 @@ def test_a_released_recording_has_no_steps_but_gives_its_dot(config, tmp_path):
         (b"a,b\n1,2\n", "holds no profile"),
         (b'{"schema": 1, "verdict": "pass"}', "holds no profile"),
         (b'{"schema": 1, "title": "x', "cut short"),
-        ((ROOT / "tests" / "data" / "recording-1.jsonl.gz").read_bytes(), "holds no profile"),
+        ((ROOT / "tests" / "data" / "recording-1.jsonl.gz").read_bytes(), "not a profile"),
         (TraceBuilder().kernel("custom", 5).text().encode(), "nothing to compare with"),
     ],
     ids=range(6),

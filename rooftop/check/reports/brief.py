@@ -46,7 +46,7 @@ def reason(report: Report) -> str | None:
 
 def for_provider(report: Report) -> str | None:
     """Names the node, the faults and the serials, and leaves out the remedies, which are for whoever ran the check."""
-    groups = _problems(report)
+    groups = [group for group in _problems(report) if group[0].checks != "file"]  # A wrong file is no node's fault.
     if report.verdict == "pass" or not groups:
         return None
     when = f" at {report.started}" if report.started else ""
