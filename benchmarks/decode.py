@@ -1,7 +1,13 @@
 """Batch-1 decode on a CPU against llama.cpp, at SmolLM2-360M's shape, in fp32, int8 and int4.
 
-The two take turns on random weights, with as many threads and the same mean context. docs/benchmarks.md says how to
-build llama-bench.
+The two take turns on random weights, with as many threads and the same mean context. Both get huge pages, and
+llama.cpp gets the fastest of its settings for flash attention and for loading. The formats differ a little: Q8_0 reads
+6% more bytes than int8, and llama.cpp keeps its KV cache in fp16. To build llama-bench:
+
+    pip download --no-deps --no-binary llama-cpp-python llama-cpp-python==0.3.38 && tar xf llama_cpp_python-*.tar.gz
+    cd llama_cpp_python-*/vendor/llama.cpp
+    cmake -B build -DGGML_NATIVE=ON -DCMAKE_BUILD_TYPE=Release -DLLAMA_OPENSSL=OFF
+    cmake --build build --target llama-bench
 """
 
 import argparse

@@ -35,7 +35,7 @@ class EngineCosts(NamedTuple):
     sequence: float  # to schedule, and to sample its token
 
 
-# tools/fit_serving.py fits these to real servers, and docs/predict.md gives their error.
+# tools/fit_serving.py fits these to real servers, and docs/benchmarks.md gives their error.
 ENGINE_SECONDS = EngineCosts(kernel=7.0e-6, exchange=4.3e-6, sequence=6.1e-6)
 USUAL_PROMPT = 1024  # tokens, as on those servers
 

@@ -1,4 +1,4 @@
-"""The one judge of a slow clock. Watching and the check both ask it; docs/diagnosis.md gives its rules."""
+"""The one judge of a slow clock. Watching and the check both ask it, so that they cannot disagree."""
 
 from collections import Counter
 from collections.abc import Iterable

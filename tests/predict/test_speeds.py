@@ -164,7 +164,7 @@ def test_real_servers_stay_under_the_ceiling_and_near_the_typical_step(tmp_path)
         if set_up.model not in serving.FITTED_ON:
             held_out.append(answer.typical.seconds_per_step / statistics.median(runs))
     median_error, within_a_quarter = serving.errors(held_out)
-    assert median_error < 0.15 and within_a_quarter > 0.75  # docs/predict.md has the figures, and the aims
+    assert median_error < 0.15 and within_a_quarter > 0.75  # docs/benchmarks.md has the figures and aims
 
 
 def test_lists_of_values_give_one_table():

@@ -1,4 +1,7 @@
-"""Runs what needs a real GPU, on this Python and its torch, and writes a report. See docs/gpu-report.md."""
+"""Runs what needs a real GPU, on this Python and its torch, and writes a report. See docs/real-gpus.md.
+
+PYTHON names another Python than python3. The exit status is 0 only if every part ran and was ok.
+"""
 
 import argparse
 import importlib.util

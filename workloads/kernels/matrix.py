@@ -104,7 +104,10 @@ def _to_int4(weight: Tensor) -> tuple[Tensor, ...]:
 
 
 def stored_as(weights: str, weight: Tensor, dtype: torch.dtype, bias: Tensor | None = None) -> Matrix:
-    """Quantising rounds each weight to the nearest level."""
+    """Quantising rounds each weight to the nearest level.
+
+    Clipping each int4 group's range, or refitting its scale by least squares, did not lower SmolLM2's perplexity.
+    """
     inputs = weight.size(1)
     bias = None if bias is None else bias.to(dtype)
     if weights == "full":

@@ -6,7 +6,10 @@ from rooftop.profile.costs.calls import Call, Formula, OpCost, Tensor, bytes_of
 
 
 def _flops(source: Tensor, weight: Tensor, output: Tensor, transposed: bool) -> int:
-    """The whole weight meets each position of the output or, if transposed, of the input."""
+    """The whole weight meets each position of the output or, if transposed, of the input.
+
+    torch's FlopCounterMode counts a grouped convolution's weight gradient once for each group. This counts it once.
+    """
     positions = source.shape[2:] if transposed else output.shape[2:]
     return 2 * source.shape[0] * math.prod(positions) * weight.elements
 

@@ -1,4 +1,4 @@
-"""One diagnosis for a whole node: which GPU is at fault, and why. docs/diagnosis.md gives the rules."""
+"""One diagnosis for a whole node: which GPU is at fault, and why. docs/reference/rules.md lists the kinds."""
 
 from collections.abc import Hashable, Iterable, Iterator
 from typing import get_args

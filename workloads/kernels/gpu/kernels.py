@@ -1,4 +1,7 @@
-"""The Triton programs behind the interface: which one runs, on what grid, and with what tiles."""
+"""The Triton programs behind the interface: which one runs, on what grid, and with what tiles.
+
+On an H100, starting each kernel sooner, or letting weights leave the caches first, moved a layer by 3% or less.
+"""
 
 from collections.abc import Hashable
 from typing import Any
