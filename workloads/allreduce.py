@@ -36,7 +36,7 @@ class AllReduce(Workload):
     params = (
         payload("the message size, as nccl-tests counts it", powers(2**10, 2**34, 4)),
         choice("op", "the collective", list(OPS)),
-        count("ranks", "GPUs, or processes on a CPU", (), 2**16),
+        count("ranks", "how many GPUs take part, or processes on a CPU", (), 2**16),
     )
 
     def is_collective(self, params: Params) -> bool:

@@ -52,7 +52,7 @@ class Decode(LlmWorkload):
     exact_flops = exact_bytes = generates = True
     params = (
         *LlmWorkload.params,
-        choice("kernels", "auto times both, and keeps the faster", ("auto", "torch", "tuned")),
+        choice("kernels", "which kernels to run (auto picks the faster)", ("auto", "torch", "tuned")),
         Param("prompt", "the text that a real model continues", _prompt),
         count("tp", "devices that share one model: GPUs, or processes on a CPU", (), MOST_TP),
         count("experts", "how many of a mixture's experts each token uses", (), 4096),

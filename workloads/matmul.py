@@ -28,7 +28,7 @@ class Matmul(Workload):
     summary = "a large matrix product: compute-bound"
     exact_flops = exact_bytes = True
     params = (
-        count("size", "m, n and k at once", powers(256, 32768), _MOST, resets=("m", "n", "k")),
+        count("size", "sets m, n and k at once", powers(256, 32768), _MOST, resets=("m", "n", "k")),
         choice("dtype", "precision", DTYPES),
         choice("fill", "the data (sparse is 75% zeros)", FILLS),
         count("m", "rows of the result; 1 is matrix × vector", powers(1, 32768), _MOST),

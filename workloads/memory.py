@@ -33,7 +33,10 @@ class Memory(Workload):
     name = "memory"
     summary = "read, copy or triad: the memory roof"
     exact_flops = exact_bytes = True
-    params = (choice("kernel", "what is done", list(KERNELS)), payload("of each array", powers(2**20, 2**34, 4)))
+    params = (
+        choice("kernel", "the operation", list(KERNELS)),
+        payload("the size of each array", powers(2**20, 2**34, 4)),
+    )
 
     def settle(self, given: Params, target: Target, config: Config) -> Params:
         wanted = 2**30 if target.cache_bytes <= 2**27 else 2**32

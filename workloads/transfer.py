@@ -15,8 +15,8 @@ class Transfer(Workload):
     name = "transfer"
     summary = "host to GPU and back, against PCIe"
     params = (
-        choice("direction", "both takes turns", ("both", "to-device", "to-host")),
-        payload("of each copy", powers(2**12, 2**32, 4)),
+        choice("direction", "which way to copy", ("both", "to-device", "to-host")),
+        payload("the size of each copy", powers(2**12, 2**32, 4)),
     )
 
     def settle(self, given: Params, target: Target, config: Config) -> Params:

@@ -59,17 +59,17 @@ def _show_progress(runner: Runner, status: output.Status, soak: SoakProgress) ->
 
 
 @click.command(short_help="Accept or reject this node, or a cluster.")
-@click.option("--passive", is_flag=True, help="Only read the GPUs' state: no load and no torch.")
-@click.option("--expect-gpus", type=click.IntRange(0, 1024), metavar="N", help="Fail unless there are this many.")
+@click.option("--passive", is_flag=True, help="Only read the GPUs' state. This runs no load and needs no torch.")
+@click.option("--expect-gpus", type=click.IntRange(0, 1024), metavar="N", help="Fail unless there are this many GPUs.")
 @click.option("--expect-model", metavar="NAME", help="Fail unless every GPU is this model, such as h100-sxm.")
 @click.option(
     "--host", "hosts", metavar="HOST", multiple=True, help="Check this host over ssh. Repeat it, or give 'node[01-16]'."
 )
-@click.option("--remote-command", metavar="COMMAND", help="How the far shell starts rooftop.")
+@click.option("--remote-command", metavar="COMMAND", help="The command that starts rooftop on the other hosts.")
 @click.option("--controlled", hidden=True, help="Run this order, and print the events: the far end of --host.")
 @expect_nodes_option
-@click.option("--baseline", type=options.FILE, metavar="FILE", help="An earlier JSON report to compare with.")
-@click.option("--soak", type=options.SECONDS, help="Also burn it in for this long, such as 10m or 8h.")
+@click.option("--baseline", type=options.FILE, metavar="FILE", help="Compare with this earlier JSON report.")
+@click.option("--soak", type=options.SECONDS, help="Also burn the node in for this long, such as 10m or 8h.")
 @fail_on_option
 @click.option("--reason", "as_reason", is_flag=True, help="Print only the worst problem, in one line for scontrol.")
 @report_option
@@ -111,12 +111,12 @@ def command(
     config = source["config"]
     on_cpu = source["device"] == "cpu"
     if passive and soak:
-        raise UsageError("--passive starts no load, and --soak is load. Give one of them.")
+        raise UsageError("--soak puts load on the GPUs, which --passive forbids. Give one of them.")
     if on_cpu and (expect_gpus or expect_model):
         flag = "--expect-gpus" if expect_gpus else "--expect-model"
         raise UsageError(f"--device cpu looks at no GPU, so {flag} cannot be checked. Give one of them.")
     if as_json and as_reason:
-        raise UsageError('--reason and --json each take the output. Give one of them: the JSON has a "reason" too.')
+        raise UsageError('--reason and --json both print to stdout. Give one of them: the JSON has a "reason" too.')
     model = None if expect_model is None else catalogue.find(expect_model, config)
     if replay and (passive or soak or record or source["root"] or expect_gpus is not None):
         raise UsageError("--replay judges what was recorded. Only --config, --baseline and --expect-model change that.")

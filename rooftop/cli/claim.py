@@ -26,7 +26,7 @@ def claim_free(session: Local, needs_several: bool) -> Claim:
         free, taken = use.free(devices), use.in_use(devices)
         if not taken or len(free) < (2 if needs_several else 1):
             return Claim()
-        say(text.clean(f"rooftop: {use.describe(taken)} This runs on {use.names(free)} only; --share takes all."))
+        say(text.clean(f"rooftop: {use.describe(taken)} This runs on {use.names(free)} only. Add --share to use all."))
         return Claim(tuple(each.info.dev for each in free), tuple(map(LeftOut.of, taken)))
 
     return session.with_store(choose)

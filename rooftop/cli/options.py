@@ -110,16 +110,26 @@ settings = click.option(
     type=Parsed("key=value", split_setting),
     multiple=True,
     shell_complete=complete_setting,
-    help="A workload's or a server's parameter. Repeat for more.",
+    help="Set a parameter of a workload or an LLM server. Repeat for more.",
 )
-config = click.option("--config", type=FILE, metavar="FILE", callback=_load, help="Settings to lay over your own.")
+config = click.option(
+    "--config",
+    type=FILE,
+    metavar="FILE",
+    callback=_load,
+    help="Read settings from this TOML file. They override your usual config.",
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-ascii_only = click.option("--ascii", "ascii_only", is_flag=True, help="Draw with ASCII alone.")
+ascii_only = click.option("--ascii", "ascii_only", is_flag=True, help="Draw with ASCII characters only.")
 force = click.option("--force", is_flag=True, help="Replace output files that exist.")
 share = click.option("--share", is_flag=True, help="Also load GPUs that are in use, and mark their results.")
-root = click.option("--root", type=FILE, metavar="DIR", help="Where a container has the host's sys, proc and dev.")
+root = click.option(
+    "--root", type=FILE, metavar="DIR", help="In a container, read the host's sys, proc and dev from this folder."
+)
 counters = click.option(
-    "--counters", is_flag=True, help="Give GPUs before Hopper a dot, through CUPTI. It can shut out Nsight and DCGM."
+    "--counters",
+    is_flag=True,
+    help="Estimate TFLOPS on GPUs older than Hopper, through CUPTI. This can block Nsight and DCGM.",
 )
 
 
@@ -130,15 +140,23 @@ def _server_url(typed: str) -> str:
 
 
 servers = click.option("--server", "servers", type=Parsed("url", _server_url), multiple=True, metavar="URL",
-                       help="An LLM server that is not found by itself. Repeat for more.")  # fmt: skip
-record = _stack(click.option("--record", type=FILE, metavar="FILE", help="Record for replay; .gz packs it."), force)
+                       help="Also watch the LLM server at this URL. Repeat for more.")  # fmt: skip
+record = _stack(
+    click.option(
+        "--record",
+        type=FILE,
+        metavar="FILE",
+        help="Save a recording for rooftop replay. It is gzipped if FILE ends in .gz.",
+    ),
+    force,
+)
 interval = click.option(
-    "-i", "--interval", type=_seconds(MIN_INTERVAL, MAX_INTERVAL), help="Between samples. Default: 0.5."
+    "-i", "--interval", type=_seconds(MIN_INTERVAL, MAX_INTERVAL), help="Time between samples. Default: 0.5."
 )
 source = _stack(
-    click.option("-g", "--gpus", type=Parsed("list", units.parse_gpus), help="Only these: 0,2,4-7, or UUIDs."),
+    click.option("-g", "--gpus", type=Parsed("list", units.parse_gpus), help="Use only these GPUs: 0,2,4-7, or UUIDs."),
     click.option("--device", type=click.Choice(["cpu", "gpu", "cuda"], case_sensitive=False), metavar="cpu|gpu",
-                 help="Default: the GPUs, or the CPU where there are none."),
+                 help="Choose the device. Default: the GPUs, or the CPU if there are none."),
     interval,
     config,
 )  # fmt: skip

@@ -27,7 +27,7 @@ _MOST_SET_UPS = 200
 class _WithModelSettings(options.WithWorkloads):
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         super().format_epilog(ctx, formatter)
-        with formatter.section("In a prediction, the models' workloads also take"):
+        with formatter.section("In a prediction, the LLM workloads also take"):
             formatter.write_dl([(param.name, param.help) for param in language_models.PARAMS])
 
 
@@ -90,12 +90,21 @@ def _complete_gpu(ctx: click.Context, param: click.Parameter, begun: str) -> lis
 @options.workload
 @options.settings
 @click.option(
-    "--gpu", "gpus", metavar="NAME", multiple=True, shell_complete=_complete_gpu, help="Such as h100. Repeat for more."
+    "--gpu",
+    "gpus",
+    metavar="NAME",
+    multiple=True,
+    shell_complete=_complete_gpu,
+    help="The GPU to predict for, such as h100. Repeat for more.",
 )
-@click.option("--bandwidth", type=options.Parsed("gb/s", units.parse_bandwidth), help="Such as 3350 or 3TB/s.")
-@click.option("--peak", type=options.Parsed("tflops", units.parse_tflops), help="Dense, in the workload's dtype.")
-@click.option("--memory", type=options.Parsed("size", _memory), help="Such as 80GB.")
-@click.option("--link", type=options.Parsed("gb/s", units.parse_bandwidth), help="Between GPUs, one way.")
+@click.option(
+    "--bandwidth", type=options.Parsed("gb/s", units.parse_bandwidth), help="Memory bandwidth, such as 3350 or 3TB/s."
+)
+@click.option("--peak", type=options.Parsed("tflops", units.parse_tflops), help="Dense peak in the workload's dtype.")
+@click.option("--memory", type=options.Parsed("size", _memory), help="Memory of one GPU, such as 80GB.")
+@click.option(
+    "--link", type=options.Parsed("gb/s", units.parse_bandwidth), help="Bandwidth between GPUs, in one direction."
+)
 @click.option("--plot", type=options.FILE, metavar="FILE", help="Save the GPUs' roofs together, as .svg or .png.")
 @options.force
 @options.as_json
@@ -113,9 +122,9 @@ def command(
     as_json: bool,
     config: Config,
 ) -> None:
-    """Say whether WORKLOAD fits, what binds it and how fast it can go. Needs no GPU and no torch.
+    """Say whether WORKLOAD fits, what limits it and how fast it can go. This needs no GPU and no torch.
 
-    Name GPUs with --gpu, or type --bandwidth and --peak. Beside --gpu, typed figures replace its own.
+    Name GPUs with --gpu, or give --bandwidth and --peak. With --gpu, any figure that you give replaces that GPU's own.
 
     \b
     rooftop predict decode -s model=llama-3-70b -s tp=8 -s context=8192 --gpu h100
@@ -127,7 +136,7 @@ def command(
         raise UsageError("Your own code has a cost only once it has run. Use rooftop run FILE.py:FUNCTION.")
     names = [name.strip() for typed in gpus for name in typed.split(",") if name.strip()]
     if not names and not (bandwidth and peak):
-        raise UsageError("Name a GPU (--gpu h100), or type both figures (--bandwidth 3TB/s --peak 989).")
+        raise UsageError("Name a GPU (--gpu h100), or give both figures (--bandwidth 3TB/s --peak 989).")
     if plot:
         options.require_plot_path(plot, force)
         if len(names) > _MOST_PLOTTED:

@@ -69,7 +69,7 @@ def _crossing(each: Prediction) -> str | None:
     if not each.predicted_tokens_per_s:
         return None
     if not each.ridge_batch:
-        return "never, at this context"
+        return "no batch, at this context"
     remark = " (does not fit)" if each.ridge_batch_fits is False else ""
     return f"batch {each.ridge_batch:,}{remark}"
 
@@ -90,22 +90,22 @@ def _peak(roof: RoofResult) -> str:
 _SECTIONS: dict[str, dict[str, Cell]] = {
     "": {
         "Fits": _fit,
-        "Memory a GPU needs": _memory,
+        "Memory per GPU": _memory,
         "Sequences that fit": _sequences,
         "Bound by": lambda each: each.bound,
     },
     "Ceiling": {
-        "For one user": lambda each: _rate(each.tokens_per_s_per_user),
-        "In all": lambda each: _rate(each.predicted_tokens_per_s),
+        "Per user": lambda each: _rate(each.tokens_per_s_per_user),
+        "Total": lambda each: _rate(each.predicted_tokens_per_s),
         "First token": lambda each: _time(each.seconds_to_first_token),
         "Step": lambda each: _time(each.seconds_per_step),
-        "Links in use": _communication,
+        "Communication": _communication,
         "Compute used": lambda each: _compute(each.predicted_tflops, each),
-        "Crosses ridge": _crossing,
+        "Compute-bound at": _crossing,
     },
     "Typical": {
-        "For one user": _typical(lambda typical: _rate(typical.tokens_per_s_per_user)),
-        "In all": _typical(lambda typical: _rate(typical.tokens_per_s)),
+        "Per user": _typical(lambda typical: _rate(typical.tokens_per_s_per_user)),
+        "Total": _typical(lambda typical: _rate(typical.tokens_per_s)),
         "First token": _typical(lambda typical: _time(typical.seconds_to_first_token)),
         "Step": _typical(lambda typical: _time(typical.seconds_per_step)),
         "All-reduces": _typical(_communication),
@@ -139,12 +139,12 @@ _SIZING_COLUMNS: dict[tuple[str, str], Cell] = {
     ),
     ("ceiling", "tokens/s"): _if_it_fits(lambda each: _figure(each.predicted_tokens_per_s)),
     ("typical", "tokens/s"): _if_it_fits(_typical(lambda typical: _figure(typical.tokens_per_s))),
-    ("for one", "user"): _if_it_fits(_typical(lambda typical: _figure(typical.tokens_per_s_per_user))),
-    ("for each", "GPU"): _if_it_fits(
+    ("per", "user"): _if_it_fits(_typical(lambda typical: _figure(typical.tokens_per_s_per_user))),
+    ("per", "GPU"): _if_it_fits(
         lambda each: _figure(each.typical.tokens_per_s, each.gpu_count) if each.typical else None
     ),
 }
-_SPARE_COLUMNS = (("for each", "GPU"), ("", "bound by"), ("for one", "user"), ("has", "GB"))
+_SPARE_COLUMNS = (("per", "GPU"), ("", "bound by"), ("per", "user"), ("has", "GB"))
 
 
 def _table(known: list[Prediction]) -> list[str]:
@@ -210,8 +210,8 @@ def _amounts(first: Prediction) -> list[str]:
     on_each = " on each GPU" if first.gpu_count > 1 else ""
     sentences = []
     if first.intensity is not None:
-        work = f"{number((first.flops_per_step or 0) / 1e9)} GFLOP on {size(first.bytes_per_step or 0)}"
-        sentences.append(f"A step{on_each} is {work}: {number(first.intensity)} FLOP/byte.")
+        work = f"{number((first.flops_per_step or 0) / 1e9)} GFLOP and moves {size(first.bytes_per_step or 0)}"
+        sentences.append(f"A step{on_each} does {work}, which is {number(first.intensity)} FLOP/byte.")
     parts = {"weights": first.weight_bytes, "KV cache": first.kv_cache_bytes, "fixed state": first.state_bytes}
     detail = ", ".join(f"{name} {size(amount)}" for name, amount in parts.items() if amount)
     return [*sentences, f"In memory{on_each}: {detail}."] if detail else sentences
@@ -220,7 +220,7 @@ def _amounts(first: Prediction) -> list[str]:
 def _full_memory(known: list[Prediction]) -> list[str]:
     return [
         f"With its memory full (-s batch={full.batch}), {set_up(each)} gives at most "
-        f"{_rate(full.tokens_per_s)} in all, and {number(full.tokens_per_s_per_user)} for one user."
+        f"{_rate(full.tokens_per_s)} in total, and {number(full.tokens_per_s_per_user)} per user."
         for each in known
         if (full := each.full_memory) and full.batch != each.params["batch"]
     ]
@@ -253,8 +253,8 @@ def _basis(known: list[Prediction]) -> str:
     if not known[0].tokens_per_s_per_user:
         return f"{ceiling} The typical figures are from times that {CREDIT} measured for single kernels."
     return (
-        f"{ceiling} A typical step is a serving engine's, fitted to times that {CREDIT} measured. "
-        "It is usually right to within a quarter. A typical first token leaves out any queue."
+        f"{ceiling} The typical step is that of a serving engine, fitted to times that {CREDIT} measured. "
+        "It is usually right to within a quarter. The typical first token includes no time in a queue."
     )
 
 
@@ -297,7 +297,7 @@ def lines(predictions: list[Prediction], varied: list[str] | None = None) -> lis
     if varied:
         tables = _sizing_table(possible, varied)
         below += _sizing_notes(known)
-        below.append("Memory is each GPU's. Give one value of each setting to see that set-up in full.")
+        below.append("Memory figures are per GPU. Give one value of each setting to see that set-up in full.")
     else:
         about, tables = [*about, *_amounts(first)], _tables(known)
         below += [*_full_memory(known), *_notes(known)]

@@ -23,7 +23,7 @@ from rooftop.session.job.session import JobSession, ProfilingSession
 from rooftop.session.traces import TraceSession, trace_files
 from rooftop.state.store import Store
 from rooftop.telemetry.cpu import describe_cpu
-from rooftop.views.profile.cells import scene_of_profile
+from rooftop.views.profile.cells import picture_of_profile
 from rooftop.views.profile.report import Profile, job_profile, rank_position
 
 _COMMAND = "rooftop.job_command"
@@ -82,12 +82,11 @@ def _show(profile: Profile, outputs: Outputs, beside_a_job: bool = False) -> Non
 
 
 def _save_plot(profile: Profile, path: Path) -> None:
-    from rooftop.plot.roofline import save_roofline
+    from rooftop.plot.pictures import save_picture
 
-    scene = scene_of_profile(profile)
-    if not scene:
+    if not (picture := picture_of_profile(profile)):
         raise Failure(f"{path} was not written. {' '.join(profile.notes) or 'There is no roof to draw.'}")
-    save_roofline(scene, f"{profile.title[:70]} on {profile.device.name}", path)
+    save_picture(picture, path)
     output.say(f"Saved {clean(str(path))}")
 
 
@@ -145,17 +144,35 @@ def _profile_job(session: JobSession, command: list[str], outputs: Outputs, trac
 @click.command(cls=WithJob, short_help="Show where a PyTorch job's time goes, and what to fix.")
 @click.argument("traces", type=options.FILE, nargs=-1)
 @click.option("--pid", type=click.IntRange(1), metavar="PID", help="Sample the lines of a job that is already running.")
-@click.option("--seconds", type=options.SECONDS, help="Report after this long, with no dashboard. The job runs on.")
-@click.option("--gpu", metavar="NAME", help="For a trace: the GPU that it ran on, such as h100 or mi300x.")
-@click.option("--rank", type=click.IntRange(0), help="Whose operators. Default: the rank that the others wait for.")
 @click.option(
-    "--baseline", type=options.FILE, metavar="FILE", help="Compare with an earlier --json, recording or trace."
+    "--seconds", type=options.SECONDS, help="Report after this long, with no dashboard. The job keeps running."
 )
-@click.option("--summary", is_flag=True, help="Print the report, with no dashboard. A job keeps the terminal.")
+@click.option("--gpu", metavar="NAME", help="Name the GPU that a trace ran on, such as h100 or mi300x.")
+@click.option(
+    "--rank",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Show this rank's operators. Default: the rank that the others wait for.",
+)
+@click.option(
+    "--baseline",
+    type=options.FILE,
+    metavar="FILE",
+    help="Compare with an earlier profile: its JSON, recording or trace.",
+)
+@click.option(
+    "--summary", is_flag=True, help="Print the report, with no dashboard. The job's output stays on the terminal."
+)
 @options.as_json
 @click.option("--csv", "as_csv", is_flag=True, help="Print the operators as CSV.")
 @click.option("--plot", type=options.FILE, metavar="FILE", help="Save the roofline, as .svg or .png.")
-@click.option("--save-trace", "trace", type=options.FILE, metavar="FILE", help="Save a job's last window for Perfetto.")
+@click.option(
+    "--save-trace",
+    "trace",
+    type=options.FILE,
+    metavar="FILE",
+    help="Save the last recorded steps as a trace for Perfetto.",
+)
 @options.record
 @click.option("--device", type=click.Choice(["cpu"], case_sensitive=False),
               help="The job or the trace uses this machine's CPU, and no GPU.")  # fmt: skip
@@ -197,15 +214,15 @@ def command(
     """
     job: list[str] = ctx.meta.get(_COMMAND, [])
     if sum(map(bool, (job, pid, traces))) != 1:
-        raise UsageError("Give one of a command after --, --pid, or traces: rooftop profile -- python train.py")
+        raise UsageError("Give exactly one of -- COMMAND, --pid or traces, as in: rooftop profile -- python train.py")
     if seconds and traces:
         raise UsageError("--seconds is for a running job. A trace is read whole.")
     if pid and (as_csv or trace or baseline):
-        raise UsageError("--csv, --save-trace and --baseline need steps and operators, which only a launch gives.")
+        raise UsageError("--csv, --save-trace and --baseline do not work with --pid. Use rooftop profile -- COMMAND.")
     if as_json and as_csv:
         raise UsageError("--json and --csv both print to stdout. Give one of them.")
     if gpu and not traces:
-        raise UsageError("--gpu is for a saved trace. A running job's GPU names itself.")
+        raise UsageError("--gpu is for a saved trace. rooftop detects a running job's GPU.")
     if trace and traces:
         raise UsageError("--save-trace is for a running job. The trace that you gave opens in Perfetto as it is.")
     if plot:

@@ -79,7 +79,7 @@ def _watch(session: JobSession, log: JobLog, rank: int | None, ascii_only: bool)
     signal.signal(signal.SIGTSTP, signal.SIG_DFL)
     if profile.decision == "leave" and not session.ended.is_set():
         session.leave_running()
-        output.say(f"rooftop: the job runs on as process {session.process.pid}. Its output goes to {log.path}")
+        output.say(f"rooftop: the job keeps running as process {session.process.pid}. Its output goes to {log.path}")
         return
     if profile.decision == "stop":
         session.process.send(signal.SIGINT)
@@ -123,7 +123,9 @@ def run_job(
 
 def wait_for_job(session: JobSession) -> None:
     if not session.ended.is_set():
-        output.say(f"rooftop: the job runs on as process {session.process.pid}, no longer sampled. Ctrl-C stops it.")
+        output.say(
+            f"rooftop: the job keeps running as process {session.process.pid}, no longer sampled. Ctrl-C stops it."
+        )
         _await_end(session)
 
 

@@ -7,11 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rooftop import events as ev
 from rooftop.cli import recording_lost
 from rooftop.cli.options import input_files
-from rooftop.cli.output import say
+from rooftop.cli.output import say, show
 from rooftop.common import text
 from rooftop.common.errors import Failure, UsageError
 from rooftop.common.files import require_distinct
@@ -20,6 +21,9 @@ from rooftop.session.base import Session
 from rooftop.session.local import LocalSession
 from rooftop.session.recorder import FileRecorder
 from rooftop.state.store import Store
+
+if TYPE_CHECKING:
+    from rooftop.views.tried import Setting
 
 
 class Local(LocalSession):
@@ -105,7 +109,16 @@ def say_why_no_counters(session: Session, said: set[str]) -> None:
         return
     for reason, gpus in session.with_store(find).items():
         said.add(reason)
-        say(text.clean(f"rooftop: --counters gives no dot on {text.first_few(gpus)}: {reason}."))
+        say(text.clean(f"rooftop: --counters cannot estimate TFLOPS on {text.first_few(gpus)}: {reason}."))
+
+
+def show_tried(settings: "list[Setting]", ascii_only: bool) -> None:
+    """The dashboard's screen goes when it closes, so this leaves its figures in the terminal."""
+    if any(each.result.results for each in settings):
+        from rooftop.cli.comparisons import tried_lines
+        from rooftop.views.tried import comparisons
+
+        show(tried_lines(comparisons(settings))[1:], ascii_only)
 
 
 def interruption() -> threading.Event:

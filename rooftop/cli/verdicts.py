@@ -33,7 +33,12 @@ _RENDERERS: dict[str, Callable[[Report, Mapping[str, Evidence]], str]] = {
 }
 
 report_option = click.option(
-    "--report", "reports", type=options.FILE, metavar="FILE", multiple=True, help="Save as .json, .md or .html."
+    "--report",
+    "reports",
+    type=options.FILE,
+    metavar="FILE",
+    multiple=True,
+    help="Save the report as .json, .md or .html.",
 )
 expect_nodes_option = click.option(
     "--expect-nodes", type=click.IntRange(1, 100_000), metavar="N", help="Fail unless this many different nodes report."
@@ -43,7 +48,7 @@ fail_on_option = click.option(
     type=click.Choice(["warn", "unknown", "fail"]),
     default="warn",
     show_default=True,
-    help="Exit 0 for any verdict milder than this. They are listed from the mildest.",
+    help="Exit 0 for any verdict milder than this one. The mildest is warn, then unknown, then fail.",
 )
 
 

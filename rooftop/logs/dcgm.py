@@ -126,7 +126,7 @@ class Dcgm:
             row = _ROW.fullmatch(line) or (_OLD_ROW.fullmatch(line) if names and not _UNITS.search(line) else None)
             if not row:
                 if under_header and not _UNITS.search(line) and "dmon was stopped" not in line:
-                    self._log.skip("it is no row of dcgmi dmon")
+                    self._log.skip("it is not a row of dcgmi dmon")
             elif row["kind"] not in ("GPU", ""):
                 has_others = True
                 self._log.note("Rows of MIG instances, links and the like are left out: only whole GPUs are read.")

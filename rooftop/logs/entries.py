@@ -125,7 +125,7 @@ class Entries:
                 if value is None and column.key in METRICS and not cells.is_absent(cell):
                     self._log.note(f"{_label(column)}: impossible readings are left out. Check its name and unit.")
         if (share := texts.get("flag:power_cap", "")).isdecimal() and 1 < int(share) < 100:
-            self._log.note("A round in which pviol is above 0% counts whole in the time throttled.")
+            self._log.note("If a row shows a power violation (pviol), its whole interval counts as throttled.")
         if "pstate" in texts:
             figures["pstate"] = cells.performance_state(texts["pstate"])
         lost = any("gpu is lost" in cell.lower() for cell in row.cells.values())
@@ -144,5 +144,5 @@ class Entries:
             except NoSeconds:
                 raise UsageError(
                     f"The timestamps in {self._log.path} have no seconds; a spreadsheet drops them when it saves. "
-                    "Use the original log, or give the time between rounds with --interval."
+                    "Use the original log, or give the time between samples with --interval."
                 ) from None

@@ -92,9 +92,9 @@ def _by_round(log: Log, count: int, pause: float | None, entries: Iterable[Entry
         if len(this) % count == 0 or not following:  # the last may be cut short
             yield from ((position % count, entry) for position, entry in enumerate(this))
             continue
-        log.note(f"Rounds without {count} rows are left out: their rows can't be told apart by GPU.")
+        log.note(f"Samples that do not have {count} rows are left out: their rows can't be told apart by GPU.")
         for entry in this:
-            log.skip("its round is incomplete", entry.row.line)
+            log.skip("its sample lacks some GPUs' rows", entry.row.line)
 
 
 def _rounds(entries: Iterable[Entry], pause: float | None) -> Iterator[list[Entry]]:
@@ -142,7 +142,7 @@ def _without_a_column(log: Log, head: list[Entry]) -> Numbering:
         size, usual, odd = _usual_size(head, (short + long) / 2)
         if 1 < size <= _MOST_UNNAMED_GPUS and (short < _SLOW_GAP or usual > 3):  # or a log was stopped and started
             if usual < max(2, 1.5 * odd):
-                raise UnknownGpuCount(log, "its rows come in bursts of no one size")
+                raise UnknownGpuCount(log, "its rows come in bursts of varying size")
             return _in_rounds(log, head, size, (short + long) / 2)
     if shares_times or (gaps and len(head) <= _MOST_UNNAMED_GPUS and sum(gaps) < _SLOW_GAP):
         raise UnknownGpuCount(log, "several rows have about the same time")
@@ -151,7 +151,7 @@ def _without_a_column(log: Log, head: list[Entry]) -> Numbering:
         raise UnknownGpuCount(log, "its rows differ in name or memory")
     take_turns = _readings_take_turns(head)
     if take_turns and (not gaps or statistics.median(gaps) < _QUICK_GAP):
-        raise UnknownGpuCount(log, "its readings take turns")
+        raise UnknownGpuCount(log, "its readings alternate")
     if take_turns or (not gaps and len(head) > 1):
         log.note("No column tells GPUs apart, so all rows are taken as one GPU's. If they are not, give --gpu-count.")
     return partial(_in_turn, log, 1)

@@ -67,7 +67,7 @@ class ReadingsLog(Log):
         first_gpu = [t for key, t in numbered if key == numbered[0][0]]
         times = [t for t in first_gpu if t is not None]
         if not times and len(first_gpu) > 1:
-            self.note("The log has no times, so its rounds are taken as 1 s apart. Set that with --interval.")
+            self.note("The log has no times, so its samples are taken as 1 s apart. Set that with --interval.")
         gaps = [after - before for before, after in itertools.pairwise(times) if after > before]
         return statistics.median(gaps) if gaps else 1
 
@@ -108,7 +108,7 @@ class ReadingsLog(Log):
             if roofs
             else "the log does not name its GPU"
         )
-        self.note(f"There are no TFLOPS and no dot, since {problem}. Name it with --gpu, such as --gpu a100.")
+        self.note(f"TFLOPS cannot be estimated, since {problem}. Name it with --gpu, such as --gpu a100.")
         return f"{problem}; name it with --gpu"
 
     def _describe_gpu(self, key: Key, entry: Entry, t: float) -> Iterator[ev.Event]:

@@ -169,7 +169,7 @@ def _storage(model: Model, tensors: list[Tensor]) -> Storage:
     formats[HEAD] = Format("GGUF", 8 * head.bytes / (model.vocab * model.width))
     unknown = sorted({tensor.type for tensor in tensors} - TYPES.keys())
     doubts = [
-        Doubt("format", f"rooftop does not know GGUF's tensor type {each}. Give the nearest format as weights.")
+        Doubt("format", f"rooftop does not know GGUF's tensor type {each}. Give the nearest format with -s weights=.")
         for each in unknown[:1]
     ]
     types = {TYPES[tensor.type][0] for tensor in tensors if tensor.type in TYPES}.difference(_UNQUANTISED)

@@ -305,6 +305,6 @@ def checkpoint_storage(fields: Any, model: Model, where: str) -> Storage:
         reasons.append(f"rooftop does not know quantization_config's {first_few(unread, _MOST_KEYS_NAMED)}.")
     return Storage(
         {place: each for place, each in formats.items() if place not in spared},
-        tuple(Doubt("format", f"{reason} Give the nearest format as weights.") for reason in reasons),
+        tuple(Doubt("format", f"{reason} Give the nearest format with -s weights=.") for reason in reasons),
         bool(fields.get("kv_cache_scheme") or fields.get("kv_cache_quant_algo")),
     )

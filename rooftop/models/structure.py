@@ -155,7 +155,9 @@ class Builder:
         if keys.multi_query and not keys.new_decoder_architecture:
             kv_heads = 1
         if heads % kv_heads:
-            raise self._refuse(f"has {heads:,} heads, which is no multiple of its {kv_heads:,} KV heads. Correct one.")
+            raise self._refuse(
+                f"has {heads:,} heads, which is not a multiple of its {kv_heads:,} KV heads. Correct one."
+            )
         window = None
         if kind != "full":
             window = self._need("attention_chunk_size" if kind == "chunked" else "sliding_window")

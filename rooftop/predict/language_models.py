@@ -32,7 +32,7 @@ PARAMS = (
     choice("weights", "how the weights are stored", ("checkpoint", "full", *quantisation.NAMED)),
     choice("cache", "how the KV cache is stored", ("full", "fp8")),
 )
-ASSUMES_MORE_MEMORY = "Where it does not fit, the speeds assume more memory."
+ASSUMES_MORE_MEMORY = "Where it does not fit, the speeds assume that it does."
 _USUAL_CONTEXT = 8192  # to set beside a short default
 _MIXED_PRECISION_COPIES = 4  # in 16-bit sizes: an fp32 copy of the weights adds two, and each fp32 moment one
 _QUANTISED_NAME = re.compile(r"(?<![a-z0-9])((nv|mx)?fp[48]|int[48]|[48]bit|awq|gptq|gguf)(?![a-z0-9])", re.IGNORECASE)
@@ -54,7 +54,9 @@ def doubts_by_name(name: str) -> list[Doubt]:
     """Some checkpoints say only in their name that they are quantised."""
     if not (named := _QUANTISED_NAME.search(name)):
         return []
-    return [Doubt("format", f"The model's name says {named[0]}, but its config does not. Give its format as weights.")]
+    return [
+        Doubt("format", f"The model's name says {named[0]}, but its config does not. Give its format with -s weights=.")
+    ]
 
 
 def _withheld(answer: Prediction, doubts: list[Doubt]) -> Prediction:
@@ -183,7 +185,7 @@ class _Question:
             return []
         ceiling, room = self.deployment.ceiling, self._hardware.room
         rate = self.batch / ceiling(self.work(self.batch, longer)).step
-        effects = f"gives at most {text.number(rate)} tokens/s in all"
+        effects = f"gives at most {text.number(rate)} tokens/s in total"
         if room:
             sequences = self.sequences_that_fit(room, longer)
             holds = f"has room for {plural(sequences, 'sequence')}"

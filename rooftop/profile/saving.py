@@ -12,5 +12,5 @@ def save_trace(window: Path, path: Path) -> None:
     try:
         data = window.read_bytes()
     except OSError:
-        raise Failure(f"{path} was not written, since no window has been sampled yet.") from None
+        raise Failure(f"{path} was not written, since no steps have been recorded yet.") from None
     write_whole(path, gzip.compress(data, compresslevel=3) if path.suffix == ".gz" else data)

@@ -32,8 +32,10 @@ _TENSORS_ON_CPU = (
     "-nkvo",
     "--no-kv-offload",
 )
-_NO_COUNT = "llama-server counts no steps here. For a dot, start it with --metrics."
-_WORN_OUT = "llama-server prints too few digits to count its steps any more. Restarting it brings the dot back."
+_NO_COUNT = "llama-server reports no steps. To see it on the roofline, start it with --metrics."
+_WORN_OUT = (
+    "llama-server prints too few digits to count its steps any more. Restart it to see it on the roofline again."
+)
 _NO_PROMPTS = "Prompts are not counted: start it with --metrics, or with LLAMA_ARG_ENDPOINT_METRICS=1."
 
 
@@ -215,7 +217,7 @@ class LlamaServer(Engine):
     def read(self) -> Reading:
         props = self.client.json("/props", _Props)
         if props.role == "router":
-            raise Unreadable("is a router. Run rooftop on its host, where each loaded model is found by itself.")
+            raise Unreadable("is a router. Run rooftop on its host, where it finds each loaded model.")
         if props.is_sleeping:
             raise Asleep("is asleep, and rooftop does not wake it.")
         if props != self._props:

@@ -19,7 +19,7 @@ _RESIDENT = 0.8  # of the weights, since llama.cpp leaves the embedding on the C
 _LONGEST_DECODE = 2.5  # seconds between two readings
 _MOST_CONTEXT = 2**24
 _MOST_TOKENS_PER_S = 1e8
-_SPECULATES = "It speculates. The checked drafts are counted, and the work of drafting them is not."
+_SPECULATES = "It uses speculative decoding. Verifying the drafts is counted, but drafting them is not."
 
 
 def _shown(words: str, most: int) -> str:
@@ -28,7 +28,7 @@ def _shown(words: str, most: int) -> str:
 
 def _why_no_device(place: Place) -> str:
     if not place.is_here:
-        return "It seems to run on another host. For a dot, watch that one with --host."
+        return "It seems to run on another host. To see it on the roofline, watch that host with --host."
     if place.found:
         return "It runs on a GPU that is not watched."
     return "rooftop cannot tell which GPUs it runs on. Name them with --gpus, and give -s tp= for several."
@@ -96,7 +96,7 @@ class Meter:
         sizing = self._sizing(setup, place, devices) if self._setup else ""
         notes = [*setup.notes, *([_SPECULATES] if self._speculates else [])]
         if setup.guesses_context and "context" not in self._settings:
-            notes.append("It does not report its contexts, so they count as the tokens seen.")
+            notes.append("It does not report its contexts, so they are estimated from the tokens seen.")
         if found and self._url and not found.url:
             notes.insert(0, f"It is taken to be PID {found.pid}, whose own port cannot be seen.")
         if devices and not found:

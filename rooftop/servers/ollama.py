@@ -11,7 +11,9 @@ from rooftop.models.gguf_header import TYPES, Header, Tensor
 from rooftop.servers.client import Asleep, Client, Missing
 from rooftop.servers.engine import Engine, Launch, Reading, Setup, count_in
 
-_NO_COUNT = "Ollama counts no tokens. From 0.30 it gives a dot, to a rooftop that can see its processes."
+_NO_COUNT = (
+    "Ollama reports no token counts. rooftop can measure version 0.30 or later, if it can see Ollama's processes."
+)
 _TYPE_NUMBERS = {name: number for number, (name, _, _) in TYPES.items()}
 
 

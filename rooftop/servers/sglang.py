@@ -15,8 +15,8 @@ _NAMES = (
     "spec_num_draft_tokens", "num_running_reqs", "num_queue_reqs", "token_usage", "num_used_tokens",
     "decode_sum_seq_lens",
 )  # fmt: skip
-_NO_METRICS = "SGLang counts nothing here. For a dot, start it with --enable-metrics."
-_NO_STEPS = "This SGLang has counted no steps. An old one never does; 0.5.23 gives a dot."
+_NO_METRICS = "SGLang reports no metrics. To see it on the roofline, start it with --enable-metrics."
+_NO_STEPS = "This SGLang has reported no steps. Old versions never do, but 0.5.23 does."
 _DP_ATTENTION = "rooftop does not count data-parallel attention (--enable-dp-attention)."
 _Size = Annotated[int, Meta(ge=1, le=2**20)]
 

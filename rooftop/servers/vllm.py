@@ -14,7 +14,7 @@ _NAMES = (
     "prompt_tokens_total", "prompt_tokens_by_source_total", "prompt_tokens_cached_total", "prefix_cache_hits_total",
     "num_requests_running", "num_requests_waiting", "kv_cache_usage_perc", "cache_config_info",
 )  # fmt: skip
-_NO_COUNT = "vLLM counts nothing here. For a dot, start it without --disable-log-stats."
+_NO_COUNT = "vLLM reports no metrics. To see it on the roofline, start it without --disable-log-stats."
 
 
 class _Model(Struct):

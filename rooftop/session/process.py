@@ -175,11 +175,11 @@ class WorkerProcess:
 
     def exit_reason(self) -> str:
         if self.was_killed:
-            return "The worker was killed (SIGKILL), perhaps by the kernel for want of memory. Try a smaller size."
+            return "The worker was killed (SIGKILL), perhaps because the host ran out of memory. Try a smaller size."
         return f"The worker {self.ending}.{self.last_words}"
 
     @property
     def last_words(self) -> str:
         """A sentence to append, if it has printed anything."""
         said = clean(self._last_lines[-1].decode(errors="replace").strip())[:300] if self._last_lines else ""
-        return f" It last said: {said}" if said else ""
+        return f" Its last output was: {said}" if said else ""

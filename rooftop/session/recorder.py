@@ -39,7 +39,7 @@ class Recorder:
             return
         self._waiting.append(event)
         if len(self._waiting) > _MOST_WAITING:
-            self._fail(BlockingIOError(0, "it has long stopped taking data"))
+            self._fail(BlockingIOError(0, "writes to it have stalled"))
 
     def drain(self, give_up: threading.Event) -> None:
         """Waits for a slow reader, for as long as it takes."""
@@ -51,7 +51,7 @@ class Recorder:
         self._closing.set()
         self._thread.join(2)
         if self._thread.is_alive():
-            self._fail(BlockingIOError(0, "it did not take the last events"))
+            self._fail(BlockingIOError(0, "the last events could not be written"))
 
     def _fail(self, error: OSError) -> None:
         if not self.error:

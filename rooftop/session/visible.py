@@ -48,7 +48,7 @@ def visible(devices: Sequence[ev.Device], env: Mapping[str, str]) -> Visible:
     if not kind and not by_bus and 0 < len(chosen) < len(gpus) and _are_unlike(gpus):
         return Visible(
             frozenset(),
-            "These GPUs differ, so CUDA may number them otherwise than nvidia-smi does.",
+            "These GPUs differ, so CUDA may number them differently from nvidia-smi.",
             "Set CUDA_DEVICE_ORDER=PCI_BUS_ID for nvidia-smi's numbers, or list UUIDs from nvidia-smi -L.",
         )
     return Visible(frozenset(each.dev for each in devices if {each.dev, each.parent} & chosen), remark)

@@ -43,7 +43,7 @@ def on_a_roof(point: Point, roof: Roof, bound: Bound, source: Source) -> Line:
     if not point.at_most:
         words = source.hedge + words
     if moves_more:
-        words = f"{compute}; it needs {memory} and moves {percent(source.moved)}"
+        words = f"{compute}; it needs {memory} but uses {percent(source.moved)}"
     if source.basis:
         words += f" ({source.basis})"
     if bound not in ("compute", "memory"):

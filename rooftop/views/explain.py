@@ -25,10 +25,10 @@ def _own_traffic(device: DeviceState, point: Point, cost: ev.Cost) -> Line:
     unit = "GB/s bus bandwidth" if cost.link == "peer" else "GB/s"
     line = binding.on_a_link(link, point.link_gb_per_s, rate, bound, unit)
     if bound == "overhead":
-        return line.followed_by("Latency, or a slower hop, sets the pace.")
+        return line.followed_by("Latency or a slower link is the limit.")
     if (share(point.link_gb_per_s, rate) or 0) <= _ABOVE:
         return line
-    why = "A switch that sums in the network can exceed that" if link == "NVLink" else "A faster link must carry it"
+    why = "A switch that sums in the network can exceed that" if link == "NVLink" else "The data must use a faster link"
     return line.followed_by(f"{why}.")
 
 
@@ -131,7 +131,7 @@ def _others_work(store: Store, device: DeviceState) -> Line:
         busy = "" if sample.utilization_pct is None else f" {whole(sample.utilization_pct)}%"
         return Line(f"Other programs keep the CPU{busy} busy. It has no counters to place them on the roofline.")
     if device.info.mig:
-        return Line("Split into MIG slices, each with roofs of its own.")
+        return Line("This GPU is split into MIG slices, each with its own roofs.")
     if not settled:
         return Line(CHANGING)
     if bound in ("overhead", "unknown") and (stalled := diagnosis.waited_for(store, device)):
@@ -240,7 +240,7 @@ def remarks(device: DeviceState, device_run: DeviceRun | None, point: Point | No
     notes = [above_roof(device, ready, point), *(ready.notes if ready else ()), device.roofs and device.roofs.note]
     notes.append(_may_be_fp64(device, point))
     if device_run and len(device_run.text.token_ids) == 1 and not device_run.text.whole and device_run.steps > 1:
-        notes.insert(0, "The model ends its text at once after this prompt. Give one that leaves something to say.")
+        notes.insert(0, "The model ends its text at once after this prompt. Give a prompt that it can continue.")
     checked = verification(device_run) if device_run else None
     return [*([checked] if checked else []), *(Line(note) for note in notes if note)]
 

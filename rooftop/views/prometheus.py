@@ -118,8 +118,8 @@ def _server_series(server: ServerSnapshot) -> Iterator[Series]:
         ("running_requests", "Requests that are being served.", server.running),
         ("waiting_requests", "Requests in the queue.", server.waiting),
         ("cache_ratio", "The share of the KV cache in use.", server.cache_share),
-        ("flops_per_second", "Counted, for each of its GPUs.", _scaled(server.tflops, 1e12)),
-        ("memory_bytes_per_second", "Counted, for each of its GPUs.", _scaled(server.memory_gb_per_s, 1e9)),
+        ("flops_per_second", "Counted from the server's steps, per GPU.", _scaled(server.tflops, 1e12)),
+        ("memory_bytes_per_second", "Counted from the server's steps, per GPU.", _scaled(server.memory_gb_per_s, 1e9)),
     )
     for name, description, value in gauges:
         yield Series(f"server_{name}", description, value, identity)

@@ -47,7 +47,7 @@ def _without_rate(store: Store, server: ServerState) -> Line:
         return Line(" ".join([*_one_user(server), server.info.no_dot]))
     if sample and sample.running and sample.t - server.counted_at >= STEADY_SECONDS:
         requests, waited = plural(round(sample.running), "running request"), text.age(sample.t - server.counted_at)
-        return Line(f"{name} has {requests}, and has made no token for {waited}. A long prefill looks like this.")
+        return Line(f"{name} has {requests}, and has generated no token for {waited}. A long prefill looks like this.")
     return Line(f"Reading {name}…")
 
 
@@ -91,7 +91,7 @@ def _advice(server: ServerState, serving: Serving) -> list[str]:
 def _on_the_roofline(store: Store, server: ServerState, serving: Serving) -> Line:
     devices, bound = served.devices_of(store, server), served.bound_of(store, server)
     if not serving.point or not devices:
-        rate = f"{server.title} makes {number(serving.tokens_per_s)} tokens/s."
+        rate = f"{server.title} generates {number(serving.tokens_per_s)} tokens/s."
         return Line(f"{rate} {server.info.no_dot}".rstrip())
     reached = serving.share_of_ceiling
     if serving.is_prefill or not reached or not serving.steps_per_s:
@@ -108,11 +108,11 @@ def sentence(store: Store, server: ServerState) -> Line:
         return _without_rate(store, server)
     if not serving.is_working:
         if server.sample and server.sample.waiting:
-            return Line(f"{server.title} makes no tokens, and {_waiting(round(server.sample.waiting))}.", "warn")
+            return Line(f"{server.title} generates no tokens, and {_waiting(round(server.sample.waiting))}.", "warn")
         return _idle(f"{server.title} has no requests.").followed_by(*_one_user(server))
     if serving.is_light:
         return _idle(
-            f"{server.title} has requests only part of the time, and makes {number(serving.tokens_per_s)} tokens/s."
+            f"{server.title} has requests only part of the time, and generates {number(serving.tokens_per_s)} tokens/s."
         )
     if server.info.share_on_cpu:
         return _on_cpu(server)

@@ -19,7 +19,7 @@ def test_of_many_gpus_the_terminal_keeps_the_slowest_even_if_all_print_alike():
     assert [line.split() for line in lines if line.startswith("GPU")] == [
         ["GPU", str(n), "1,200"] for n in range(8, 16)
     ]
-    assert "and 8 more: --report lists them all" in lines
+    assert "and 8 more: use --report to list them all" in lines
 
 
 def test_the_page_escapes_every_field_and_drops_control_characters():

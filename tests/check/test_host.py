@@ -143,7 +143,7 @@ FAULTS = [
     ({"dev/kmsg": f"{SXID}20034, Fatal, Link 3\n{SXID}20034, Data {{0}}"}, "kernel_log", None, "fail", "SXid 20034"),
     ({f"{BRIDGE}/current_link_width": 4}, "pcie_path", 3, "warn", "runs at Gen5 x4, against Gen5 x16"),
     ({f"{BRIDGE}/current_link_speed": "8.0 GT/s PCIe"}, "pcie_path", 3, "warn", "Gen3 x16"),
-    ({f"{BRIDGE}/current_link_speed": "Unknown"}, "pcie_path", 3, "skipped", "though it does for like GPUs"),
+    ({f"{BRIDGE}/current_link_speed": "Unknown"}, "pcie_path", 3, "skipped", "though it does for its peers"),
     ({f"{GPU}/aer_dev_fatal": "DLP 2\nTOTAL_ERR_FATAL 2"}, "pcie_errors", 3, "fail", "2 fatal PCIe errors"),
     ({f"{BRIDGE}/aer_dev_fatal": "TOTAL_ERR_FATAL 1"}, "pcie_errors", 3, "fail", "bridge 0000:00:04.0"),
     ({"sys/devices/system/edac/mc/mc1/ue_count": 3}, "host_ecc", None, "fail", "3 uncorrectable errors"),
@@ -277,15 +277,15 @@ def test_each_gpu_has_its_own_account_of_the_hosts_rules(root, config):
 
 def test_a_gpu_that_nvml_lacks(healthy, findings):
     host, seven = read(healthy), {"gpus": range(7), "gpu_count": 7}
-    only(findings(host, **seven), "pci_bus", None, "fail", "8 NVIDIA GPUs, and NVML has 7. It lacks 0000:1f:00.0")
+    only(findings(host, **seven), "pci_bus", None, "fail", "8 NVIDIA GPUs, and NVML has 7. NVML lacks 0000:1f:00.0")
     in_job = findings(replace(host, gpus_limited_by="job"), **seven)
-    assert not problems(in_job) and "this job reaches 7" in said(in_job, "pci_bus")
+    assert not problems(in_job) and "this job can see 7" in said(in_job, "pci_bus")
 
     def last_gpu(**fields):
         return findings(replace(host, pci=(*host.pci[:7], replace(host.pci[7], **fields))), **seven)
 
     assert not problems(last_gpu(driver="vfio-pci"))
-    only(last_gpu(model="0x128b"), "pci_bus", None, "warn", "another model")
+    only(last_gpu(model="0x128b"), "pci_bus", None, "warn", "a different model")
 
 
 def test_the_faults_of_a_gpu_that_was_left_out_do_not_fail_the_others(root, findings):

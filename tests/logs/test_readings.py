@@ -128,7 +128,7 @@ def test_a_log_with_the_newest_row_first_is_refused(replay):
         (["timestamp,power.draw", *(f"{T + second},100" for second in (0, 1, 2, 3, 60))], "energy leaves them out"),
         (["timestamp,power.draw,power.draw", f"{T},100,300"], "Only the first column headed power.draw"),
         (["# gpu pid type sm mem command", "0 123 C 80 10 python"], "pmon is one process"),
-        (["# gpu pwr pviol", "0 300 12"], "counts whole in the time throttled"),
+        (["# gpu pwr pviol", "0 300 12"], "its whole interval counts as throttled"),
         (["timestamp,index,pwr", *(f"{T + n // 2},0,{100 + n}" for n in range(12))], "machine"),
         (["power.draw", "100", "101", "103"], "taken as one GPU's"),
     ],

@@ -115,7 +115,7 @@ def test_each_note_agrees_with_the_prediction_that_it_points_to(tp, batch):
     assert (f"{number(longer.predicted_tokens_per_s)} tokens/s" in there) == longer.fits
     if answer.fits:
         full = again(batch=re.search(r"-s batch=(\d+)", shown)[1])
-        assert full.fits and f"at most {number(full.predicted_tokens_per_s)} tokens/s in all" in shown
+        assert full.fits and f"at most {number(full.predicted_tokens_per_s)} tokens/s in total" in shown
     else:
         assert again(tp=re.search(r"-s tp=(\d+) fits", shown)[1]).fits and "82.3 GB is usable" in shown
     assert ("All-reduces" in shown) == ("TFLOPS each" in shown) == (tp > 1)
@@ -131,7 +131,7 @@ def test_columns_that_the_terminal_has_no_room_for_go_below(monkeypatch):
     answers = [ask("llama-3-70b", gpu, tp=8) for gpu in ("h100", "b200", "mi300x", "trn2", "tpu-v5p")]
     shown = prediction_text.lines(answers)
     assert max(map(len, shown)) <= 80
-    rows = " ".join(line for line in shown if line.startswith("  In all"))
+    rows = " ".join(line for line in shown if line.startswith("  Total"))
     assert all(number(each.predicted_tokens_per_s) in rows for each in answers)
 
 
@@ -259,4 +259,4 @@ def test_a_wide_table_fits_the_terminal_and_keeps_the_notes_that_bear_on_it():
     shown = sizing_table("h100,h100-nvl", model="llama-3-8b,llama-3-70b", batch="50,100", tp="2,4", cache="full,fp8")
     rows = [line.split() for line in shown.splitlines()]
     assert max(map(len, shown.splitlines())) <= 80 and ["llama-3-70b", "100", "4", "fp8"] in [row[:4] for row in rows]
-    assert "context of 64 tokens flatters" in shown and "bridge" in shown and "assume more memory" not in shown
+    assert "context of 64 tokens flatters" in shown and "bridge" in shown and "assume that it does" not in shown

@@ -120,7 +120,9 @@ def test_a_key_on_the_process_list_opens_a_jobs_lines(running):
 
 def test_inference_after_a_backward_pass_is_told_why_it_has_no_steps():
     code = "import torch; m, x = torch.nn.Linear(2, 2), torch.ones(2); m(x).sum().backward(); [m(x) for _ in range(99)]"
-    assert "model alone is no step" in " ".join(rooftop("profile", "--", sys.executable, "-c", code).stderr.split())
+    assert "model alone does not count as a step" in " ".join(
+        rooftop("profile", "--", sys.executable, "-c", code).stderr.split()
+    )
 
 
 def test_a_process_that_cannot_be_sampled_is_explained():
@@ -191,7 +193,7 @@ def test_the_dashboard_shows_the_job_and_can_leave_it_running(tmp_path):
             screen.see_in("Stop the job?", "leave it running")
             screen.press("l")
             assert screen.ends() == 0
-            assert f"runs on as process {job.pid}".encode() in b"".join(screen.bursts)
+            assert f"keeps running as process {job.pid}".encode() in b"".join(screen.bursts)
             used = job.cpu_times().user
             eventually(lambda: job.cpu_times().user > used + 0.05)
         finally:
@@ -225,7 +227,7 @@ def test_the_table_sorts_and_opens_into_shapes_and_kernels(tmp_path):
         screen.see("by calls")
         assert re.search("(?s)relu.*mm", panel(screen.text(), "Operators"))
         screen.press("?")
-        screen.see("A number is an operator's")
+        screen.see("A numbered dot is an operator")
         screen.press("q")
         assert screen.ends() == 0
 

@@ -67,7 +67,7 @@ def test_cached_prompts_are_no_work_and_computed_ones_share_the_steps(config):
 def test_speculation_adds_arithmetic_and_tokens_but_no_batch(config):
     plain = vllm(config).run(steady)
     found = vllm(config).run(lambda t: steady(t, drafted=1200 * t, accepted=600 * t))
-    assert (found.tokens_per_s, found.batch) == (1000, 4) and "speculates" in found.notes[0]
+    assert (found.tokens_per_s, found.batch) == (1000, 4) and "speculative decoding" in found.notes[0]
     assert found.tflops == pytest.approx(4 * plain.tflops)
     assert found.memory_gb_per_s == pytest.approx(plain.memory_gb_per_s, rel=0.02)
 
@@ -97,7 +97,7 @@ def test_a_server_with_a_queue_is_not_idle(config):
     scoring = vllm(config).run(lambda t: vllm_page(10 * t, batch=0, prompt=40_000 * t, waiting=200))
     assert scoring.bound == "compute" and "(prefill)" in scoring.summary
     stuck = vllm(config).run(lambda t: vllm_page(0, batch=0, waiting=14))
-    assert stuck.summary == "vllm makes no tokens, and 14 requests wait."
+    assert stuck.summary == "vllm generates no tokens, and 14 requests wait."
 
 
 def test_a_lightly_used_server_still_counts_as_using_its_device(config):
@@ -118,7 +118,7 @@ def test_a_prompt_that_is_counted_in_one_lump_is_spread_over_its_time(config):
     fed = vllm(config)
     fed.tick(metrics=vllm_page(0, batch=1))
     waiting = fed.run(lambda t: vllm_page(0, batch=1), 3)
-    assert waiting.tokens_per_s is None and "made no token for 3s" in waiting.summary
+    assert waiting.tokens_per_s is None and "generated no token for 3s" in waiting.summary
     found = fed.tick(metrics=vllm_page(1, batch=1, prompt=80_000))
     assert found.prompt_tokens_per_s == 20_000 and found.bound == "compute" and "(prefill)" in found.summary
 
@@ -280,7 +280,7 @@ def test_the_dashboard_shows_the_dot_its_trail_and_the_figures(config, width, he
     fed.run(lambda t: vllm_page(100 * t, batch=32, name=name))
     shown = screen(config, fed, width, height)
     assert "batch 1" in panel(shown, "Roofline") and "batch 32" in panel(shown, "Roofline")
-    assert "3,200 in all, 100 each" in panel(shown, "[b]m?[2J")
+    assert "3,200 total, 100 each" in panel(shown, "[b]m?[2J")
 
 
 def test_on_many_gpus_a_server_has_a_row_until_it_ends(config):

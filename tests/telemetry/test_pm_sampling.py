@@ -173,13 +173,13 @@ def test_another_reader_is_named_and_keeps_its_dot(tmp_path):
 
 def test_the_screen_offers_a_key_that_takes_the_counters_and_releases_them():
     with Screen(command(settings=["*.reasons 4"]), (80, 24)) as screen:
-        screen.see("Press g to sample its counters")
+        screen.see("Press g to estimate TFLOPS")
         assert not helpers_of(screen.process.pid)
         screen.press("g")
         screen.see(f"≤{A100_TFLOPS}")
         (helper,) = helpers_of(screen.process.pid)
         screen.press("g")
-        screen.see("Press g to sample its counters")
+        screen.see("Press g to estimate TFLOPS")
         eventually(lambda: not alive(helper))
 
 
@@ -213,7 +213,7 @@ def test_the_flag_and_the_key_reach_another_host(tmp_path):
         (gpu,), _ = once(words)
         assert gpu["tflops"] == pytest.approx(A100_TFLOPS)
         with Screen(words, (120, 40)) as screen:
-            screen.see("Press g to sample its counters")
+            screen.see("Press g to estimate TFLOPS")
             screen.press("g")
             screen.see(f"≤{A100_TFLOPS}")
 

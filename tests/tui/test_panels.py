@@ -88,8 +88,8 @@ def test_a_pin_outlasts_its_run_until_it_is_cleared(config):
 def test_a_models_memory_is_shown_once(config):
     control = control_of(config, fixed_events.real_model(), "2")
     roomy, cramped = shown(control, 120, 50), shown(control, 80, 24)
-    assert "weights  14.9 GiB" in panel(roomy, "Workloads") and "Weights 14.9 GiB" not in roomy
-    assert "Weights 14.9 GiB" in cramped and "weights  14.9 GiB" not in cramped
+    assert "weights  14.9 GiB" in panel(roomy, "Workloads") and "The weights take 14.9 GiB" not in roomy
+    assert "The weights take 14.9 GiB" in cramped and "weights  14.9 GiB" not in cramped
 
 
 def test_a_sentences_lead_has_the_colour_of_its_bound_whatever_its_words():

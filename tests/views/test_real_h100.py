@@ -169,7 +169,7 @@ def test_power_at_the_cap_is_steady_and_a_runs_mean_is_the_energy_counters():
 
 def test_our_own_matmul_says_once_what_it_needs_and_what_it_moves():
     moments, runs = as_ours("dtype")
-    assert "it needs 7% of memory bandwidth and moves 24%. It reaches 96% of the peak" in runs[0][1].summary
+    assert "it needs 7% of memory bandwidth but uses 24%. It reaches 96% of the peak" in runs[0][1].summary
     for job, _ in runs:
         for moment in during(job, moments):
             assert moment.dot.counted and f"{moment.headline} {moment.remarks}".count("bandwidth") == 1

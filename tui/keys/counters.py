@@ -13,6 +13,6 @@ def toggle(ui: UiState) -> None:
     for name in ui.session.store.hosts:
         ui.session.send(SetCounters(on), name)
     if on:
-        ui.messages.show("Sampling the counters. Nsight and DCGM may be shut out until you press g again.")
+        ui.messages.show("Sampling the counters. Nsight and DCGM may be blocked until you press g again.")
     else:
         ui.messages.show("The counters are released.")

@@ -105,7 +105,7 @@ def save_window(ui: UiState) -> None:
 
     state = _state(ui)
     if not (state.running and state.running.sampling and state.profile):
-        ui.messages.show("Only a running job has a window to save as a trace.")
+        ui.messages.show("A trace can be saved only from a running job.")
         return
     window = state.running.sampling.latest_trace(state.profile.rank or 0)
     saving.save_numbered(ui, "trace-{}.json", lambda path: save_trace(window, path))

@@ -80,8 +80,8 @@ def why_empty(devices: Sequence[DeviceState]) -> str:
     if all(device.processes is None for device in devices):
         return "n/a: this device gives no process list"
     if any(device.bound not in ("idle", "unknown") for device in devices):
-        return "None is listed, though there is work. In a container, other containers' processes can be hidden."
-    return "None is listed."
+        return "No process is listed, though there is work. In a container, other containers' processes can be hidden."
+    return "No process is listed."
 
 
 def _devices(context: Context) -> list[DeviceState]:

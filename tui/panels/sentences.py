@@ -70,7 +70,7 @@ def _about_device(context: Context, with_model_memory: bool) -> list[Line]:
     if not _is_clock_judged(device, found) and (power_wall := explain.power_wall(store, device)):
         lines.append(power_wall)
     if context.ui.offers_counters and device.bound != "idle" and not device.served:  # only a warning comes before it
-        offer = Line("Press g to sample its counters for a dot. That can shut out Nsight and DCGM.")
+        offer = Line("Press g to estimate TFLOPS from its counters. That can block Nsight and DCGM.")
         lines.insert(1 + sum(line.level != "info" for line in lines[1:]), offer)
     device_run = device.device_run
     if store.servers:
@@ -82,7 +82,7 @@ def _about_device(context: Context, with_model_memory: bool) -> list[Line]:
             lines.append(estimate)
         if with_model_memory and cost.weight_bytes and (total := device.info.memory_total_bytes):
             weights, cache, capacity = map(memory, (cost.weight_bytes, cost.kv_bytes, total))
-            lines.append(Line(f"Weights {weights} and KV cache {cache}, of {capacity}."))
+            lines.append(Line(f"The weights take {weights} and the KV cache {cache}, of {capacity}."))
     elif device.bound == "idle" and not context.ui.replay and not use.in_use([device]) and not device.servers:
         lines.append(Line("Press 1 (compute-bound), 2 (memory-bound), 3 (interconnect) or t (the tour)."))
     return lines

@@ -68,19 +68,19 @@ def _pair(first: str, unit: str, second: str, other_unit: str) -> list[Span]:
 def card_rows(found: ServerSnapshot) -> list[tuple[str, list[Span]]]:
     """Lists a label and its figures for each row, the most wanted first."""
     reached = share(found.tokens_per_s or None, found.ceiling_tokens_per_s)
-    ceiling = _pair(number(found.ceiling_tokens_per_s), "in all" if reached else "for one", percent(reached), "reached")
+    ceiling = _pair(number(found.ceiling_tokens_per_s), "total" if reached else "per user", percent(reached), "reached")
     if reached:
         ceiling[1] = ("", "")
     waited = found.seconds_to_first_token
     return [
-        ("tokens/s", _pair(number(found.tokens_per_s), "in all", number(found.tokens_per_s_per_user), "each")),
+        ("tokens/s", _pair(number(found.tokens_per_s), "total", number(found.tokens_per_s_per_user), "each")),
         ("ceiling", ceiling),
-        ("typical", _pair(number(found.typical_tokens_per_s), "in all", ABSENT, "")),
+        ("typical", _pair(number(found.typical_tokens_per_s), "total", ABSENT, "")),
         ("prefill", _pair(number(found.prompt_tokens_per_s), "tokens/s", ABSENT, "")),
         ("requests", _pair(whole(found.running), "run", whole(found.waiting), "wait")),
         ("KV cache", _pair(percent(found.cache_share), "used", percent(found.prefix_hit_share), "hits")),
         ("1st token", _pair(text.duration(waited) if waited else ABSENT, "", ABSENT, "")),
-        ("energy", _pair(number(found.joules_per_token), "J a token", ABSENT, "")),
+        ("energy", _pair(number(found.joules_per_token), "J/token", ABSENT, "")),
     ]
 
 

@@ -35,7 +35,7 @@ def _why_no_roof(device: DeviceState) -> str:
         return "This CPU has no roofs yet."
     if device.roofs:
         return device.roofs.note or "The catalogue has no roof for this GPU. Add it under [gpus] in the config."
-    return "No roof: this GPU is not identified."
+    return "This GPU is not identified, so it has no roof."
 
 
 def _invitation(context: Context, scene: Scene) -> str:
@@ -68,7 +68,7 @@ def draw_link_gauge(canvas: Canvas, inside: Box, device: DeviceState) -> None:
     end = canvas.spans(box.x, box.y, figures, box.width)
     room = box.x + box.width - end
     canvas.spans(end, box.y, bar(share(traffic, rate), room, "interconnect"), room)
-    canvas.put(box.x, box.y + 1, "No dot: the wall here is the link.", "muted", box.width)
+    canvas.put(box.x, box.y + 1, "The link is the limit, so there is no dot.", "muted", box.width)
 
 
 def _real_model_plan(device: DeviceState) -> Plan | None:

@@ -42,7 +42,7 @@ def draw_step_chart(canvas: Canvas, box: Box, seconds: Sequence[float]) -> None:
 def draw_lines(canvas: Canvas, box: Box, lines: Sequence[LineResult], scroll: int | None = None) -> int:
     """Returns how many rows it can scroll. With no `scroll`, it is cut to fit."""
     limit = max(0, len(lines) - (box.height - 2))
-    inside = canvas.frame(box, [("Lines", "strong")], right="l shows all" if limit and scroll is None else "")
+    inside = canvas.frame(box, [("Lines", "strong")], right="press l for all" if limit and scroll is None else "")
     shown = lines[min(scroll or 0, limit) :][: inside.height]
     rows = [line_cells(each) for each in shown]
     place_width = min(_LONGEST_PLACE, max((len(row[1]) for row in rows), default=0))

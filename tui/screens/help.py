@@ -5,18 +5,19 @@ from rooftop.tui.keys import bindings
 from rooftop.tui.model.ui import UiState
 
 _ROOFLINE = (
-    "Across is intensity: FLOPs done for each byte moved. Up is speed. Left of the ridge, memory cannot feed the "
-    "cores, so the roof slopes: memory-bound. Right of it the cores are the limit: compute-bound. A dot far "
-    "under the roof is waiting on something else.",
+    "The x axis is arithmetic intensity (FLOPs per byte moved), and the y axis is speed. Left of the ridge, memory "
+    "cannot feed the cores, so work is memory-bound. Right of it, work is compute-bound. A dot far under the roof "
+    "is waiting on something else.",
     "",
 )
 _MARKS = (
     "● counted from our own work   ○ estimated from hardware counters   ◆ pinned",
-    "A number is a GPU's. The line joins the settings that you have tried, and ▲ is the gap up to the roof.",
+    "A numbered dot is the GPU with that number. The line joins the settings that you have tried, "
+    "and ▲ is the gap up to the roof.",
 )
 _PROFILE_MARKS = (
-    "A number is an operator's, and its size is its share of the time. The job's dot is all its counted work over "
-    "all its time, and ▲ is the gap up to the roof.",
+    "A numbered dot is an operator, and its size shows its share of the time. The job's dot is all its counted work "
+    "divided by all its time, and ▲ is the gap up to the roof.",
 )
 _MOUSE = "Click a heading to sort, or a user to filter. The wheel scrolls. Hold Shift to select text."
 
@@ -37,9 +38,9 @@ def draw_help(canvas: Canvas, body: Box, ui: UiState) -> int:
     across = max(1, min(3, (inside.width + 2) // 37))
     rows = _key_rows("Keys", bindings.help_entries(ui, ui.screen), across)
     if ui.screen == "dashboard":
-        rows.append([("From all GPUs a workload starts on each; from one GPU, on that one.", "muted")])
+        rows.append([("A workload starts on the GPUs in view: all of them, or the one you opened.", "muted")])
     if ui.screen in bindings.WATCHING:
-        rows += [[], *_key_rows("Among the processes", bindings.help_entries(ui, "details"), across)]
+        rows += [[], *_key_rows("In the process list", bindings.help_entries(ui, "details"), across)]
         rows += [[(line, "muted")] for line in wrap(_MOUSE, inside.width)]
     rows += [[], [("Reading the roofline", "strong")]]
     for paragraph in (*_ROOFLINE, *(_PROFILE_MARKS if ui.profile else _MARKS)):

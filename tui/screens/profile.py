@@ -78,7 +78,7 @@ def _draw_advice(canvas: Canvas, box: Box, profile: Profile, scroll: int | None 
     """Returns how many rows it can scroll. With no `scroll`, it lies under the summary, and is cut to fit."""
     rows = _advice_rows(profile, box.width - 4, with_summary=scroll is not None)
     limit = max(0, len(rows) - (box.height - 2))
-    more = "e shows all" if limit and scroll is None else ""
+    more = "press e for all" if limit and scroll is None else ""
     inside = canvas.frame(box, [("Findings", "strong")], right=more)
     for y, (line, style) in enumerate(rows[min(scroll or 0, limit) :][: inside.height], inside.y):
         canvas.put(inside.x, y, line, style, inside.width)

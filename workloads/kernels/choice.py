@@ -166,7 +166,7 @@ def _own_choice(wanted: str, reference: Kernels[Any], trial: Trial, context: Con
         return reference, Outcome(str(error))
     path = _record_path(tuned, trial, context)
     if crash := context.trial_crash:
-        outcome = Outcome(f"their trial ended a worker ({crash.how})")
+        outcome = Outcome(f"their trial crashed a worker ({crash.how})")
         if crash.is_their_fault:
             _remember(path, outcome)
             # They stay off for this run, but it was only this plan that they crashed on.

@@ -204,7 +204,7 @@ def decode_step(plan: Plan, context: Context) -> Step:
     else:
         decoding = Decoding.at_full_context(network, batch, length)
         if "prompt" in params:
-            notes.insert(0, "The weights are random, so the prompt is not used. For text, give a hub id as model.")
+            notes.insert(0, "The weights are random, so the prompt is not used. For text, set model to a hub id.")
         elif os.path.isdir(os.path.expanduser(model)):
             notes.insert(0, "The weights are random, since the model's folder has no safetensors file.")
         elif is_gguf(Path(os.path.expanduser(model))):

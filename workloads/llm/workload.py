@@ -16,9 +16,9 @@ from rooftop.workloads.runtime.spec import ELEMENT_BYTES, Param, Target, Workloa
 
 MOST_BATCH, MOST_TP = 2**16, 1024
 MODEL = Param("model", "a preset, a config.json, a model's folder or a hub id", str.strip, stops=("llama-3-8b",))
-BATCH = count("batch", "sequences at once", powers(1, 4096), MOST_BATCH)
+BATCH = count("batch", "sequences processed at once", powers(1, 4096), MOST_BATCH)
 CONTEXT = count("context", "tokens in each sequence", powers(16, 131072), 2**24)
-DTYPE = choice("dtype", "of activations, cache and full weights", ("fp32", "fp16", "bf16"))
+DTYPE = choice("dtype", "precision of activations, cache and full weights", ("fp32", "fp16", "bf16"))
 WEIGHTS = choice("weights", "how the weights are stored", ("full", "int8", "int4"))
 
 _GPU_MODELS = ("llama-3-8b", "llama-3-3b", "llama-3-1b", "small-600m", "small-300m", "tiny-30m")

@@ -35,7 +35,7 @@ def _row_level(row: FigureRow) -> str:
 
 
 def _left_out(count: int) -> list[Line]:
-    return [Line(f"{text.and_more(count)}: --report lists them all", "muted")] if count > 0 else []
+    return [Line(f"{text.and_more(count)}: use --report to list them all", "muted")] if count > 0 else []
 
 
 def _figure_lines(report: Report, width: int, height: float) -> list[Line]:
@@ -145,7 +145,7 @@ def _verdict_lines(report: Report, width: int, counts_only: bool = False) -> lis
         summary = _summary(report, listed)
         if counts_only and len(summary) > width - _INDENT:
             checks = sum(len(item.checks.split(", ")) for item in listed)
-            summary = f"{text.plural(checks, 'check')}: --report lists them"
+            summary = f"{text.plural(checks, 'check')}: use --report to list them"
         lines += _wrapped(label, summary, width, "muted")
     unread = layout.unread_items(report)
     for item in [item for item in skipped if item.remedy] + unread[:_MOST_UNREAD]:

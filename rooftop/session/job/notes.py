@@ -22,12 +22,12 @@ NO_WINDOW = {
     ),
     "swaps": "Steps that call torch.utils.swap_tensors are not recorded, since it fails under torch's profiler.",
 }
-UNREADABLE = "A window's trace could not be read. Is the temporary folder full? Set TMPDIR to another."
+UNREADABLE = "A trace of the job's steps could not be read. Is the temporary folder full? Set TMPDIR to another."
 NO_KERNELS = (
     "torch's profiler recorded the job's operators, but no GPU kernel. If they run on the CPU, add --device cpu. "
     "Otherwise CUPTI did not start: another profiler may hold it, or the driver may be too old for this torch."
 )
-LOST_KERNELS = "CUPTI lost the records of some kernels. The windows that lack them are left out."
+LOST_KERNELS = "CUPTI lost the records of some kernels. The recorded steps that lack them are left out."
 
 
 def why_no_operators(heard: set[str]) -> str | None:
@@ -47,6 +47,6 @@ def why_no_operators(heard: set[str]) -> str | None:
     if "no_gpu" in heard:
         return NO_WINDOW["no_gpu"]
     return (
-        "The job had too few steps for its operators to be recorded. Run it for a few more steps, and seconds. "
-        "After its first backward pass, a call of the model alone is no step."
+        "The job had too few steps for its operators to be recorded. Run it for a few more steps and seconds. "
+        "After its first backward pass, a call of the model alone does not count as a step."
     )

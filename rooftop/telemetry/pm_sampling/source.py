@@ -114,7 +114,7 @@ class PmSampling:
         self._emit(sample)
         if isinstance(found, str) and found != ev.COUNTERS_WARMING and found not in self._announced:
             self._announced.add(found)
-            self._emit(ev.Notice(f"GPU {sample.dev} has no dot: {found}.", "warn", t=sample.t))
+            self._emit(ev.Notice(f"GPU {sample.dev}'s TFLOPS are unknown: {found}.", "warn", t=sample.t))
 
     def _feed_for(self, sample: ev.Sample) -> _Feed | None:
         """Returns None where sampling is off or not needed. A GPU's first need starts a helper."""

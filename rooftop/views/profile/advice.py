@@ -164,7 +164,7 @@ def _thin_matmuls(found: Breakdown, faults: Faults) -> Finding | None:
     total = combined(thin)
     text = (
         f"{_take('Memory-bound matmuls', found, total.seconds)}{_at(total, 'bandwidth')}: "
-        "a larger batch or narrower weights would do more for each byte read."
+        "a larger batch or quantised weights would do more work per byte read."
     )
     return _finding(found, total.seconds / 2, text, thin)
 
@@ -233,7 +233,7 @@ def _overview(found: Breakdown, has_findings: bool) -> str:
         text = f"Compute-bound: {taken} at {percent(total.share_of_roof)} of the peak."
         if has_findings or not _NEAR_PEAK <= (total.share_of_roof or 0) <= 1:
             return text
-        return f"{text} Only less work or a narrower dtype would help much."
+        return f"{text} Only less work or a lower precision would help much."
     longest = grouped(found.operators)[0].total
     return f"{longest.name} takes the most time: {percent(found.share_of_time(longest.seconds))}{_at(longest, 'roof')}."
 

@@ -170,7 +170,7 @@ def compared(before: ev.Baseline, now: ev.Baseline) -> BaselineResult:
     if within_noise:
         summary = f"The change is within the noise of ±{percent(noise / before.seconds)}: {steps}."
         if noise > _MUCH_NOISE * before.seconds:
-            notes.append("The steps vary too much for so few of them. Profile more steps to tell.")
+            notes.append("The steps vary too much to judge from so few. Profile more steps.")
     else:
         summary = (
             f"{_ratio(speedup)}: {'; '.join([steps, *_changed_parts(before, now, before.seconds - now.seconds)])}."

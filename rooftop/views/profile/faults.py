@@ -123,10 +123,14 @@ class Faults:
             fix = "set num_workers, or raise it"
         elif patterns[0].detail == "workers":
             times = math.ceil(1 / max(1 - lost, 0.01))
-            fix = f"its workers cannot keep up, so give it {times} times the num_workers, or load less"
+            fix = f"its workers cannot keep up, so give it {times} times the num_workers, or make loading cheaper"
         else:
             workers = max(2, math.ceil(_SPARE_WORKERS * ratio))
-            fix = f"set num_workers={workers}" if workers <= _MOST_WORKERS else "set num_workers, and load less"
+            fix = (
+                f"set num_workers={workers}"
+                if workers <= _MOST_WORKERS
+                else "set num_workers, and make loading cheaper"
+            )
         if lines and lines[0].waits_in == "loader" and lines[0].function.endswith(("__iter__", "__next__")):
             fix += ". Each worker repeats an IterableDataset, unless you split it by get_worker_info()"
         of = "each step" if found.step else "the time"
@@ -172,7 +176,7 @@ class Faults:
                 work, idle = work * scale, idle * scale
             text = (
                 f"{_subject(steps[0].source)} runs {name} {fault}, for {self._of_step(work + idle)}: "
-                f"make it with torch.optim.{name}(..., {option}=True)."
+                f"create it with torch.optim.{name}(..., {option}=True)."
             )
             yield from self._finding(steps, saved * work + _LAUNCHES_SAVED * idle, text, is_estimate=True)
 
@@ -203,7 +207,7 @@ class Faults:
                 self._explained.update(map(id, operators))
                 padded = size + -size % (64 if size > 1024 else 8)
                 text = (
-                    f"{_subject(total.source, 'The model')} multiplies matrices with a side of {size:,}, which is no "
-                    f"multiple of 8, at {percent(total.share_of_roof)} of the roof: pad it to {padded:,}."
+                    f"{_subject(total.source, 'The model')} multiplies matrices with a side of {size:,}, which is "
+                    f"not a multiple of 8, at {percent(total.share_of_roof)} of the roof: pad it to {padded:,}."
                 )
                 yield Finding(self._share(seconds), text, seconds)

@@ -182,7 +182,9 @@ def _sampling_notes(found: Breakdown, job: JobProfile, steps: StepTotals) -> lis
     notes = [_ONLY_A_LAUNCH] if job.started.attached else []
     in_syncs = sum(each.share for each in found.lines if each.waits_in == "sync")
     if found.device.kind != "cpu" and in_syncs > _MOSTLY_IN_SYNCS:
-        notes.append("The lines' shares are the host's. In a sync it waits for work that earlier lines launched.")
+        notes.append(
+            "The lines' shares are of host time. A line that syncs also waits for work that earlier lines launched."
+        )
     if job.started.saved or not found.step:
         return notes
     unsampled = 1 - found.activity.seconds / (found.step.count * found.step.seconds or 1)

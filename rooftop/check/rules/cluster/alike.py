@@ -143,7 +143,7 @@ def _not_loaded(nodes: Nodes) -> Differences:
     loaded = sum(node.mode == "full" for node in nodes.values())
     for place, node in nodes.items():
         if loaded and node.mode != "full":
-            message = f"It had only a passive check, against a full one {_on_others(loaded)}."
+            message = f"It had only a passive check, while a full one ran {_on_others(loaded)}."
             yield place, Result("skipped", message, "Run rooftop check on it without --passive.", required=True)
 
 
@@ -158,7 +158,9 @@ def differences(reports: Sequence[Report], limits: Thresholds) -> list[list[Find
     for model, group in by_model.items():
         found += _same_model(model, group, limits)
         if len(group) == 1 and len(nodes) > 1:
-            found.append((min(group), Result("info", f"No other node has the {model}, so it is compared with none.")))
+            found.append(
+                (min(group), Result("info", f"No other node has the {model}, so there is nothing to compare it with."))
+            )
     findings: list[list[Finding]] = [[] for _ in reports]
     for place, result in found:
         findings[place].append(result.finding(COMPARISON))

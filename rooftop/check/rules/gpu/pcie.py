@@ -39,7 +39,7 @@ def _width(gpu: CheckedDevice, context: Context) -> Iterator[Result]:
         remedy = "Reboot. If the link stays narrow, ask the node's provider to have the board inspected."
         yield Result(status, f"{message} {_cost(width, SXM_PCIE_WIDTH)}", remedy)
     elif width < _LEAST_WIDTH and not expected:
-        remedy = f"{_RESEAT} If it is wired so, set check.expect_pcie_width."
+        remedy = f"{_RESEAT} If the slot is wired that way, set check.expect_pcie_width."
         yield Result(status, f"PCIe runs at x{width}. Healthy GPUs have x16, or x8 in some hosts.", remedy)
 
 

@@ -20,7 +20,7 @@ def _fault(gpu: CheckedDevice, slow: clocks.SlowClock, context: Context) -> Resu
     fails = slow.level == "error" or (is_thermal and slowed_our_load)
     remedy = remedies.COOLING if is_thermal else slow.advice
     if slow.cause in ("setting", "very_low_limit"):
-        remedy = f"{remedies.ASK_OWNER} For root, {remedy}"
+        remedy = f"{remedies.ASK_OWNER} If you have root, {remedy}"
     return Result("fail" if fails else "warn", slow.sentence, remedy)
 
 

@@ -14,7 +14,7 @@ def _judge(gpu: CheckedDevice, context: Context) -> Iterator[Result]:
         meaning = xid.meaning(code)
         yield Result(meaning.status, f"Xid {code}, {plural(times, 'time')}: {meaning.words}.", meaning.remedy or None)
     if not gpu.xids and not readings.gives(gpu, "listening_for_xids"):
-        remedy = "Only the kernel's log shows them, so see that kernel_log was read."
+        remedy = "Only the kernel's log shows them, so make sure that the kernel_log check ran."
         yield Result("skipped", "The driver does not let programs listen for Xids here.", remedy)
 
 

@@ -15,7 +15,7 @@ def _lacking(on_bus: list[PciPath], host: Host, context: Context) -> Result:
     counts = f"The PCI bus has {plural(len(on_bus), 'NVIDIA GPU')}"
     limited_by = host.last.gpus_limited_by or ("container" if host.last.container and not count else None)
     if limited_by:
-        message = f"{counts}, and this {limited_by} reaches {count}."
+        message = f"{counts}, and this {limited_by} can see {count}."
         return Result("skipped", message, "To check the others, run it with access to all the GPUs.")
     if not header or header.problem or not header.driver:
         return Result("info", f"{counts}, and no driver answers for them.")
@@ -24,11 +24,11 @@ def _lacking(on_bus: list[PciPath], host: Host, context: Context) -> Result:
     unmatched = [path for path in on_bus if not gpu_at(path.device.address, context)]
     if len(unmatched) != len(on_bus) - count:
         return Result("fail", message, _NOT_STARTED)  # not all of NVML's addresses are known
-    message += f" It lacks {first_few([path.device.address for path in unmatched])}."
+    message += f" NVML lacks {first_few([path.device.address for path in unmatched])}."
     working_models = {path.model for path in on_bus if path not in unmatched}
     if working_models and not any(path.model in working_models for path in unmatched):
         remedy = "If that is a display card that this driver does not support, nothing is wrong."
-        return Result("warn", f"{message} That is another model than the GPUs that work.", remedy)
+        return Result("warn", f"{message} That is a different model from the GPUs that work.", remedy)
     return Result("fail", message, _NOT_STARTED)
 
 

@@ -98,7 +98,7 @@ def _judge(host: Host, context: Context) -> Iterator[Result | OnDevice]:
     log = KernelLog(dropped + last.errors, first.from_uptime_s)
     message = "The kernel's log holds no serious Xid or SXid from before the check."
     if log.from_uptime_s:
-        message += f" It has dropped the first {_span(log.from_uptime_s)} after boot."
+        message += f" It no longer holds the first {_span(log.from_uptime_s)} after boot."
     yield from with_pass(_faults(log, host, context), message)
 
 

@@ -75,7 +75,7 @@ def _bottleneck(path: PciPath) -> OnDevice | None:
     narrowest = min(filter(_speed, path.bridges), key=_speed, default=None)
     if path.kind != "gpu" or not narrowest or _speed(narrowest) >= _speed(path.device):
         return None
-    message = f"The way to the CPU narrows to {_words(narrowest)}, from the GPU's own {_words(path.device)}."
+    message = f"The PCIe path to the CPU narrows to {_words(narrowest)}, from the GPU's own {_words(path.device)}."
     return OnDevice(path.device.address, Result("info", message))
 
 
@@ -96,15 +96,15 @@ def _judge(host: Host, context: Context) -> Iterator[Result | OnDevice]:
     gpus = [(path, like) for path, like in judged if path.kind == "gpu"]
     for path, like in gpus:
         if not _has_speeds(path) and any(map(_has_speeds, like)):
-            message = f"sys/bus/pci gives no link speeds above {path.device.address}, though it does for like GPUs."
+            message = f"sys/bus/pci gives no link speeds above {path.device.address}, though it does for its peers."
             result = Result("skipped", message, "Compare them with lspci -vv, as root.", required=True)
             found.append(OnDevice(path.device.address, result))
     if any(len(like) > 1 and any(map(_has_speeds, like)) for _, like in gpus):
-        yield from with_pass(found, "The PCIe bridges above like GPUs run at the same speed and width.")
+        yield from with_pass(found, "The PCIe bridges above GPUs of the same model run at the same speed and width.")
         return
     yield from found
     if any(_has_speeds(path) for path, _ in gpus):
-        yield Result("skipped", "There is no like GPU with which to compare the PCIe bridges.")
+        yield Result("skipped", "There is no other GPU of this model with which to compare the PCIe bridges.")
     else:
         yield Result("skipped", "sys/bus/pci gives no link speeds above the GPUs.", MOUNT_HOST)
 

@@ -12,7 +12,7 @@ from rooftop.events import Adapter, HostRead, Port
 _CABLE = "Have its cable, its transceivers and its switch port checked."
 _IF_UNUSED = "If it is not meant to be in use, set check.expect_ports to the number that are."
 _ADAPTER = "Look for the adapter's errors in dmesg, and reboot. If it is still missing, have it replaced."
-_FEWEST_TO_BE_SURE = 4  # like ports, among which a single slow one is no second network
+_FEWEST_TO_BE_SURE = 4  # similar ports, among which a single slow one cannot be a second network
 _FEWEST_RAILS = 3  # a pair of ports is usually for storage or management, with one to spare
 
 
@@ -111,7 +111,7 @@ def _rate(link: _Link, before: _Link, links: list[_Link]) -> Iterator[Result]:
         yield Result("fail", f"Port {link.name} fell from {earlier:g} to {rate:g} Gb/s during the check.", _CABLE)
     elif rate < (best := max(rates)):
         faster = rates.count(best)
-        message = f"Port {link.name} runs at {rate:g} Gb/s, against {best:g} Gb/s on {plural(faster, 'like port')}."
+        message = f"Port {link.name} runs at {rate:g} Gb/s, against {best:g} Gb/s on {plural(faster, 'similar port')}."
         if link.port.link_layer == "InfiniBand" and faster + 1 == len(rates) >= _FEWEST_TO_BE_SURE:
             yield Result("fail", message, _CABLE)
         else:
@@ -171,7 +171,7 @@ def _faults(host: Host, context: Context) -> Iterator[Result]:
     for model in dict.fromkeys(link.model for link in links):
         versions = sorted({each.adapter.firmware for each in links if each.model == model and each.adapter.firmware})
         if len(versions) > 1:
-            yield Result("info", f"Like adapters have different firmware: {first_few(versions)}.")
+            yield Result("info", f"Adapters of the same model have different firmware: {first_few(versions)}.")
 
 
 def _kind(port: Port) -> str:

@@ -13,7 +13,7 @@ def _judge(context: Context) -> Iterator[Result]:
         return
     if baseline.verdict == "fail":
         failed = ", ".join(dict.fromkeys(each.check for each in baseline.findings if each.status == "fail"))
-        message = f"The baseline itself failed ({failed or 'it does not say why'}), so its speeds are no reference."
+        message = f"The baseline itself failed ({failed or 'it does not say why'}), so its speeds are not used."
         yield Result("skipped", message, "Give the report of a check that passed, or no --baseline.", required=True)
         return
     measured = [

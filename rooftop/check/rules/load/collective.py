@@ -70,7 +70,7 @@ def _blame(fault: Result, trial: Trial, context: Context) -> Iterator[Finding]:
         yield explained(Result(fault.status, message), loss, device, trial, context).finding(trial.name, device)
     suspect = None if pairing.culprits else _only_suspect(trial, context)
     if pairing.rates and not pairing.culprits and not suspect:
-        fault = fault._replace(message=f"{fault.message} Tests in pairs single out no GPU.")
+        fault = fault._replace(message=f"{fault.message} Testing the GPUs in pairs did not point to any one of them.")
     yield fault.finding(trial.name, suspect)
 
 

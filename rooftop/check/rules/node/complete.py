@@ -10,7 +10,7 @@ def _judge(context: Context) -> Iterator[Result]:
         message = "The check was stopped before its end, so this report is partial."
         yield Result("skipped", message, "Run it again.", required=True)
     if context.evidence.events_missing:
-        message = "The recording has lines that cannot be read, and any of them may have told of a fault."
+        message = "The recording has lines that cannot be read, and any of them may have recorded a fault."
         remedy = "Use an undamaged copy, and a rooftop as new as the one that recorded it."
         yield Result("skipped", message, remedy, required=True)
 

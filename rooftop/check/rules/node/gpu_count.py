@@ -53,7 +53,7 @@ def _left_out(context: Context) -> Iterator[Result]:
         yield Result(status, f"CUDA_VISIBLE_DEVICES keeps the load off GPU {ranges(hidden)}.", remedy, whole_node)
     sliced = {device.info.parent for device in context.devices}
     if empty := [device.info.index for device in idle if device.info.mig and device.info.dev not in sliced]:
-        message = f"GPU {ranges(empty)} took no load: it is in MIG mode, and has no slices."
+        message = f"GPU {ranges(empty)} was not tested: it is in MIG mode, and has no slices."
         yield Result("skipped", message, "Create a slice, turn MIG off, or leave it out with --gpus.", required=True)
 
 
