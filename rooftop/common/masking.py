@@ -45,11 +45,16 @@ _FURTHER_VALUES = re.compile(rf"(?: +(?!{_FLAG.pattern})(?:{_QUOTED}|{_UNQUOTED}
 # A name this near the end of a masked value is still looked at, since quotes that were misread may have swallowed it.
 _OVERLAP = 200
 
+# -p is often a port, a prompt or a partition, so it names a password only after these commands.
+_PASSWORD_FLAG = r"\b(?:sshpass|(?:docker|podman|skopeo|registry|az|oc) +login\b[^|;&\n]{0,200}?) +-p"
+_ENDS_IN_PASSWORD_FLAG = re.compile(rf"{_PASSWORD_FLAG}\Z")
+
 # These are secrets wherever they stand. The first group of each is kept.
 _SECRETS = (
     re.compile(r"(://)[^\s/:]*:(?!\d+[/?,])(?:(?!://)[^\s@])*(?:@[^\s/@,]*)*(?=@)"),  # a URL's user and password
     re.compile(r"(https?://)[^\s/:?@]+(?=@)"),  # a token in the place of its user
     re.compile(r"(\bcurl\s[^|;&]{0,2000}?(?<=\s)(?:-u|--user)[ =]?[^\s:]+:)[^\s'\"]+"),
+    re.compile(rf"({_PASSWORD_FLAG} +)(?:{_VALUE_IN_TEXT.pattern})"),
     re.compile(r"(hooks\.slack\.com/\w+/|discord(?:app)?\.com/api/webhooks/)[\w/-]+"),
     re.compile(r"(\bBearer +)[\w.~+/=-]+"),
     re.compile(r"(\bwandb +login +(?:--[\w-]+ +)*)\w[\w-]*"),
@@ -124,6 +129,8 @@ def masked(words: Sequence[str]) -> list[str]:
             result.append(MASK)
             if _takes_several(flag, command):
                 continue
+        elif flag == "-p" and _ENDS_IN_PASSWORD_FLAG.search(" ".join(result)):
+            result.append(MASK)
         elif flag in ("-u", "--user") and "curl" in command and ":" in word:
             result.append(f"{word.partition(':')[0]}:{MASK}")
         else:

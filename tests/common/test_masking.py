@@ -36,6 +36,8 @@ SECRET_COMMANDS = [
     "a --use-auth-token --hf-token § -hft §",
     "curl -s -u ada:§ https://hooks.slack.com/services/§",
     "a --pw § --bearer §",
+    "sshpass -p § ssh -p 22 host",
+    "bash -c 'docker login nvcr.io -u ada -p § && docker run -p 80:80 image'",
 ]
 HARMLESS_COMMANDS = [
     "vllm serve m --max-tokens 100 --tokenizer x --max-num-batched-tokens 8192 --tokenizer-mode auto",
@@ -47,6 +49,8 @@ HARMLESS_COMMANDS = [
     "a http://host:8000/a@b hf://datasets/x@main docker://nvcr.io/nvidia/pytorch:24@sha256:0f ssh://git@host/x",
     "torchrun --rdzv-endpoint node1:29400 --revision " + "0f" * 20 + " a.py --task-sk-learn-with-a-very-long-name",
     "a ssh://ada@host:22/a@b ssh://ada@a:22,ada@b:22",
+    "srun -p batch llama-cli -p Hello",
+    "bash -c 'docker login nvcr.io; mkdir -p out'",
     "python -u mlp.py:build --user 1000:1000",
     "python -c 'if key == 3: print(token)'",
 ]
