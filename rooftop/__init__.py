@@ -1,3 +1,3 @@
 """rooftop. Its modules are internal; the public surface is the commands, config, JSON and metrics."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
