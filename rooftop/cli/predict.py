@@ -127,9 +127,9 @@ def command(
     Name GPUs with --gpu, or give --bandwidth and --peak. With --gpu, any figure that you give replaces that GPU's own.
 
     \b
-    rooftop predict decode -s model=llama-3-70b -s tp=8 -s context=8192 --gpu h100
-    rooftop predict decode -s model=llama-3-70b -s tp=2,4,8 -s batch=1,16,64 --gpu h100
-    rooftop predict decode -s model=gpt-oss-120b --gpu h100,b200,mi300x --plot roofs.svg
+    rooftop predict decode -s model=llama-3-70b -s tp=8 --gpu h100
+    rooftop predict decode -s context=8192 -s tp=2,4,8 -s batch=1,64 --gpu h100
+    rooftop predict decode -s model=gpt-oss-120b --gpu h100,b200 --plot a.svg
     """
     chosen, given = lookup(workload)
     if chosen.needs_target:

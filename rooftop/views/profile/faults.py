@@ -123,14 +123,10 @@ class Faults:
             fix = "set num_workers, or raise it"
         elif patterns[0].detail == "workers":
             times = math.ceil(1 / max(1 - lost, 0.01))
-            fix = f"its workers cannot keep up, so give it {times} times the num_workers, or make loading cheaper"
+            fix = f"its workers cannot keep up, so give it {times} times the num_workers, or load less"
         else:
             workers = max(2, math.ceil(_SPARE_WORKERS * ratio))
-            fix = (
-                f"set num_workers={workers}"
-                if workers <= _MOST_WORKERS
-                else "set num_workers, and make loading cheaper"
-            )
+            fix = f"set num_workers={workers}" if workers <= _MOST_WORKERS else "set num_workers, and load less"
         if lines and lines[0].waits_in == "loader" and lines[0].function.endswith(("__iter__", "__next__")):
             fix += ". Each worker repeats an IterableDataset, unless you split it by get_worker_info()"
         of = "each step" if found.step else "the time"
