@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import rooftop
+from rooftop.demo.recorded import H100
 
 ROOFTOP = str(Path(sys.executable).with_name("rooftop"))
 
@@ -37,6 +38,8 @@ assert [(op["name"], op["flops"] / op["calls"]) for op in profile["operators"][:
     profile
 )
 print(f"profile: {profile['summary']}")
+shown = subprocess.run([ROOFTOP, "replay", H100, "--plot", "tour.svg", "--force"], capture_output=True, text=True)
+assert "on NVIDIA H100" in shown.stdout and "All of the tour" in Path("tour.svg").read_text(), shown.stderr
 subprocess.run(
     [
         sys.executable,

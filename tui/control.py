@@ -76,9 +76,14 @@ class Control:
             ui.request = "quit"
 
     def move_dot(self, now: float) -> None:
-        """Before each frame. Only our own work glides: an estimate jitters, and watching must stay cheap."""
-        tour = self.ui.tour
-        device = tour.device_of(tour.running[0]) if tour and tour.running else self.ui.view.device
+        """Call it before each frame; a tour keeps its time by it too.
+
+        Only our own work glides: an estimate jitters, and watching must stay cheap.
+        """
+        device = self.ui.view.device
+        if tour := self.ui.tour:
+            tour.tick(now)
+            device = tour.running.seen if tour.running else None
         point = device.device_run.live if device and device.device_run else None
         if self.ui.profile and self.ui.profile.profile:
             job = self.ui.profile.profile
@@ -132,7 +137,7 @@ class Control:
         self.session.wait(lambda: not self._has_load(), _STOP_PATIENCE)
 
     def resume(self) -> None:
-        if self.ui.tour:
+        if self.ui.tour and not self.ui.replay:
             load.go_to_chapter(self.ui, self._paused_chapter)
         elif self._load_was_stopped:
             self.ui.messages.show("The load was stopped when rooftop was suspended.", since=ev.now())

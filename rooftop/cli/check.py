@@ -69,7 +69,7 @@ def _show_progress(runner: Runner, status: output.Status, soak: SoakProgress) ->
 @click.option("--controlled", hidden=True, help="Run this order, and print the events: the far end of --host.")
 @expect_nodes_option
 @click.option("--baseline", type=options.FILE, metavar="FILE", help="Compare with this earlier JSON report.")
-@click.option("--soak", type=options.SECONDS, help="Also burn the node in for this long, such as 10m or 8h.")
+@click.option("--soak", type=options.SECONDS, metavar="TIME", help="Also burn the node in for so long: 10m, or 8h.")
 @fail_on_option
 @click.option("--reason", "as_reason", is_flag=True, help="Print only the worst problem, in one line for scontrol.")
 @report_option

@@ -1,21 +1,29 @@
+import collections
+import shlex
 from pathlib import Path
 
 import click
 import msgspec
 
 from rooftop.cli import options, output
+from rooftop.cli.comparisons import show_picture, tried_lines
 from rooftop.cli.profile_report import profile_lines
 from rooftop.cli.watch import on_terminal
 from rooftop.common import text
-from rooftop.common.errors import UsageError
+from rooftop.common.errors import Failure, UsageError
+from rooftop.common.files import require_distinct
 from rooftop.config import Config
+from rooftop.demo.recorded import recorded_tour
+from rooftop.logs.base import Log
 from rooftop.logs.opening import open_log
 from rooftop.logs.readings import Options
 from rooftop.state.metrics import METRICS
 from rooftop.state.store import Store
 from rooftop.views import summary
-from rooftop.views.results import RunResult
+from rooftop.views.pictures import Picture, picture_of
 from rooftop.views.summary import DeviceSummary, Summary
+from rooftop.views.timeline import Timeline
+from rooftop.views.tried import Comparison, Tried, comparisons
 
 
 def _device_lines(device: DeviceSummary, with_host: bool) -> list[str]:
@@ -41,38 +49,78 @@ def _device_lines(device: DeviceSummary, with_host: bool) -> list[str]:
     ]
 
 
-def _run_line(run: RunResult) -> str:
-    if run.results and run.reason == summary.CUT_SHORT:
-        return f"{run.label}, cut short after {text.number(run.results[0].seconds)} s: {run.results[0].summary}"
-    return f"{run.label}: {run.results[0].summary if run.status == 'done' and run.results else run.reason}"
-
-
-def _summary_lines(path: Path, found: Summary) -> list[str]:
+def _summary_lines(path: Path, found: Summary, compared: list[Comparison]) -> list[str]:
     lines = [f"{path.name}: {text.clock(found.seconds)}, {text.plural(len(found.devices), 'device')}"]
     several_hosts = len({device.host for device in found.devices}) > 1
     for device in found.devices:
         lines += _device_lines(device, several_hosts)
-    if found.runs or found.servers:
+    lines += tried_lines(compared)
+    if found.servers:
         lines.append("")
-    lines += map(_run_line, found.runs)
     for server in found.servers:
         work = f"{text.whole(server.tokens)} tokens in {text.clock(server.busy_seconds)} of work"
         lines.append(f"{server.engine} at {server.url} served {server.model}: {work}.")
     if found.profile:
         lines += ["", *profile_lines(found.profile)]
     if found.has_check:
-        lines.append(f"It holds a check. To judge it again: rooftop check --replay {path}")
+        lines.append(f"It holds a check. To judge it again: rooftop check --replay {shlex.quote(str(path))}")
     return lines
+
+
+def _picture_of_tour(log: Log, config: Config) -> Picture | None:
+    """Its last screen has chosen the dots that tell its story."""
+    from rooftop.tui.model.tour_pictures import tour_picture
+
+    if not (tour := recorded_tour(log, config)):
+        return None
+    tour.go(len(tour.experiments))
+    return tour_picture(tour)
+
+
+def _save_plot(found: Summary, picture: Picture | None, timeline: Timeline, name: str, path: Path) -> None:
+    """A profile has its operators and a run has its settings. Any other recording has its readings over time."""
+    from rooftop.plot import figures, pictures, timelines
+    from rooftop.views.profile.cells import picture_of_profile
+
+    if picture := (found.profile and picture_of_profile(found.profile)) or picture:
+        pictures.save_picture(picture, path)
+    else:
+        devices = collections.Counter(each.name.removeprefix("NVIDIA ") for each in found.devices)
+        names = [f"{count}× {device}" if count > 1 else device for device, count in devices.items()]
+        if not (figure := timelines.recording_figure(timeline, f"{name}: {text.first_few(names)}", found.seconds)):
+            raise Failure(
+                f"{path} was not written: {name} holds no run, and too few readings to draw. Record for longer."
+            )
+        figures.save(figure, path)
+    output.say(f"Saved {text.clean(str(path))}")
+
+
+def play(log: Log, config: Config, ascii_only: bool, speed: float = 1, auto: bool = False) -> int:
+    """Returns the exit status. `auto` turns a tour's pages."""
+    from rooftop.session.replay import ReplaySession
+    from rooftop.tui.control import Control
+    from rooftop.tui.keys.load import show_recorded_tour
+    from rooftop.tui.opening import open_dashboard
+
+    session = ReplaySession(config, log, speed)
+    control = Control(session, replay=session)
+    if tour := recorded_tour(log, config):
+        tour.auto, tour.speed, control.ui.recorded_tour = auto, speed, tour
+        show_recorded_tour(control.ui)
+    session.open()
+    return open_dashboard(control, ascii_only or output.wants_ascii())
 
 
 @click.command(short_help="Play a recording, or a log of nvidia-smi or dcgmi.")
 @click.argument("file", type=options.FILE)
-@click.option("--summary", "as_summary", is_flag=True, help="Print each GPU's range, energy and time throttled.")
+@click.option("--summary", "as_summary", is_flag=True, help="Print each GPU's ranges, and a table of the runs.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print every sample as CSV.")
 @options.as_json
-@click.option("--speed", type=click.FloatRange(0.25, 1024), default=1, help="Times real time. Default: 1.")
-@click.option("--columns", metavar="A,B,...", help="A log's columns, as in --query-gpu. Wins over its header.")
-@click.option("-i", "--interval", type=options.SECONDS, help="For a log with no usable times: between its rounds.")
+@click.option("--plot", type=options.FILE, metavar="FILE", help="Save a picture, as .svg or .png.")
+@options.force
+@click.option("--speed", type=click.FloatRange(0.25, 1024), default=1, help="Playback speed. Default: 1.")
+@click.option("--columns", metavar="A,B,...", help="A log's columns, as in --query-gpu. Overrides its header.")
+@click.option("-i", "--interval", type=options.SECONDS, help="Time between samples, for a log without timestamps.")
 @click.option("--gpu", metavar="NAME", help="The GPU that a log does not name, such as a100.")
 @click.option("--gpu-count", type=click.IntRange(1, 256), metavar="N", help="For a log that does not number its GPUs.")
 @options.ascii_only
@@ -82,6 +130,8 @@ def command(
     as_summary: bool,
     as_csv: bool,
     as_json: bool,
+    plot: Path | None,
+    force: bool,
     speed: float,
     columns: str | None,
     interval: float | None,
@@ -94,28 +144,33 @@ def command(
 
     FILE is a recording (--record, or rooftop stream), or the output of nvidia-smi (its table, --query-gpu or dmon)
     or of dcgmi dmon. It may be gzipped. Space pauses, the arrows seek, and + and - change the speed.
+    A recording of rooftop demo plays as the tour.
     """
     if as_csv and (as_summary or as_json):
         raise UsageError("--csv prints every sample, and --summary or --json sums them up. Give one of them.")
-    log = open_log(file, config, Options(columns, interval, gpu, gpu_count))
-    store, status = Store(config.display.assumed_dtype), 0
+    if plot:
+        options.require_plot_path(plot, force)
+        require_distinct([file, plot])
+    log, status = open_log(file, config, Options(columns, interval, gpu, gpu_count)), 0
     if as_csv:
-        output.show_csv(summary.rows(log.events(), store))
-    elif as_summary or as_json or not on_terminal():
-        found = summary.summarise(log.events(), store)
+        output.show_csv(summary.rows(log.events(), Store(config.display.assumed_dtype)))
+    elif not (as_summary or as_json or plot) and on_terminal():
+        status = play(log, config, ascii_only, speed)
+    if plot or (not as_csv and (as_summary or as_json or not on_terminal())):
+        store = Store(config.display.assumed_dtype)
+        tried, timeline = Tried(store), Timeline(store)
+        found = summary.summarise(log.events(), store, tried, timeline if plot else None)
         found = msgspec.structs.replace(found, skipped_lines=log.skipped, notes=log.notes)
+        compared = comparisons(tried.finish())
+        picture = _picture_of_tour(log, config) or picture_of(compared)
         if as_json:
             output.show_json(found)
-        else:
-            output.show(_summary_lines(file, found), ascii_only)
-    else:
-        from rooftop.session.replay import ReplaySession
-        from rooftop.tui.control import Control
-        from rooftop.tui.opening import open_dashboard
-
-        session = ReplaySession(config, log, speed)
-        session.open()
-        status = open_dashboard(Control(session, replay=session), ascii_only or output.wants_ascii())
+        elif not as_csv:
+            output.show(_summary_lines(file, found, compared), ascii_only)
+            if picture:
+                show_picture(picture, ascii_only or output.wants_ascii())
+        if plot:
+            _save_plot(found, picture, timeline, file.name, plot)
     for remark in log.remarks():
         output.say(f"rooftop: {text.clean(remark)}")
     return status

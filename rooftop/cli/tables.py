@@ -16,18 +16,19 @@ class Column(NamedTuple):
     heading: str
     value: Callable[[DeviceResult], float | None]
     show: Callable[[float | None], str]
+    above: str = ""  # A second line of headings keeps the table narrow.
 
 
 _RESULT_COLUMNS = (
     Column("GB/s", lambda result: result.memory_gb_per_s, number),
     Column("FLOP/byte", lambda result: result.intensity, number),
     Column("tokens/s", lambda result: result.tokens_per_s, number),
-    Column("ceiling tokens/s", lambda result: result.predicted_tokens_per_s, number),
+    Column("tokens/s", lambda result: result.predicted_tokens_per_s, number, above="ceiling"),
     Column("MFU", lambda result: result.mfu, percent),
     Column("communication", lambda result: result.communication_share, percent),
     Column("link GB/s", lambda result: result.bus_gb_per_s, number),
-    Column("power W", lambda result: result.power_w, whole),
-    Column("limit W", lambda result: result.power_limit_w, whole),
+    Column("W", lambda result: result.power_w, whole),
+    Column("W", lambda result: result.power_limit_w, whole, above="limit"),
     Column("MHz", lambda result: result.sm_clock_mhz, whole),
 )
 
@@ -43,6 +44,8 @@ def result_table(headings: list[str], rows: Sequence[tuple[list[str], DeviceResu
     offered = Column(unit.name, lambda result: result.tflops, unit.number), *_RESULT_COLUMNS
     columns = [column for column in offered if any(column.value(each) is not None for each in results)]
     cells = [[*headings, *(column.heading for column in columns), "bound", ""]]
+    if any(column.above for column in columns):
+        cells.insert(0, [*("" for _ in headings), *(column.above for column in columns), "", ""])
     for leading, result in rows:
         figures = [column.show(column.value(result)) if result else "-" for column in columns]
         cells.append(

@@ -97,13 +97,13 @@ def _snapshot(session: "Session", servers: "ServerWatch | None", as_json: bool, 
 
 @click.command(cls=Commands, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
 @click.option("--start", metavar="WORKLOAD", shell_complete=options.complete_workload,
-              help="Launch this at once; FILE.py:FUNCTION is your own.")  # fmt: skip
+              help="Start this workload at once, or your own FILE.py:FUNCTION.")  # fmt: skip
 @options.settings
 @click.option("--seconds", type=options.SECONDS, help="Each workload's time limit. Default: 10m.")
 @click.option("-1", "--once", is_flag=True, help="Print one snapshot and exit.")
 @options.as_json
 @click.option("--host", "hosts", metavar="HOST", multiple=True, help="Watch this host over ssh. Repeat for more.")
-@click.option("--remote-command", metavar="COMMAND", help="How the far shell starts rooftop.")
+@click.option("--remote-command", metavar="COMMAND", help="How to start rooftop on the other hosts.")
 @options.ascii_only
 @options.record
 @options.source
@@ -141,7 +141,8 @@ def command(
         return 0
 
     from rooftop.check.health_watch import HealthWatch
-    from rooftop.cli.sessions import Local, opened
+    from rooftop.cli.sessions import Local, opened, show_tried
+    from rooftop.views.tried import Tried
     from rooftop.workloads.registry import lookup
 
     first = None
@@ -154,6 +155,8 @@ def command(
         raise UsageError(f"--start needs the dashboard, and so a terminal. Use ssh -t, or rooftop run {start}.")
 
     session, servers = _session(about_servers={} if start else dict(settings), **source)
+    tried = Tried(session.store)
+    session.subscribe(tried)
     with opened(session, record, force, watching=True), servers.running() if servers else nullcontext():
         session.add_measured_cpu_roofs()
         if isinstance(session, Local):  # another host watches its own
@@ -162,7 +165,11 @@ def command(
             from rooftop.tui.control import Control
             from rooftop.tui.opening import open_dashboard
 
-            return open_dashboard(Control(session, seconds, first), ascii_only or output.wants_ascii())
-        if not once and not as_json:
-            output.say("rooftop: not a terminal, so here is one snapshot. For the dashboard over SSH, use ssh -t.")
-        return _snapshot(session, servers, as_json, ascii_only)
+            status = open_dashboard(Control(session, seconds, first), ascii_only or output.wants_ascii())
+        else:
+            if not once and not as_json:
+                output.say("rooftop: not a terminal, so here is one snapshot. For the dashboard over SSH, use ssh -t.")
+            return _snapshot(session, servers, as_json, ascii_only)
+    if not status:  # After a signal or a hang-up, nobody may be there to read it.
+        show_tried(session.with_store(lambda _: tried.finish(quit=True)), ascii_only)
+    return status

@@ -1,13 +1,20 @@
 """Chapters 1 to 6: the two sides of the roofline, and where an LLM's work falls."""
 
+import itertools
+from collections.abc import Sequence
+
 from rooftop import predict
 from rooftop.common import text
 from rooftop.common.text import number, percent
-from rooftop.demo.chapter import Chapter, Experiment, Outcome, Reference, TourSetup
-from rooftop.roofline import share
+from rooftop.demo.chapter import SAME, Chapter, Outcome, Reference, TourSetup
+from rooftop.demo.experiment import Experiment
+from rooftop.roofline import NEAR_ENOUGH, peak_at_clock, share
 from rooftop.workloads.registry import WORKLOADS
 
 _WRITING_SECONDS = 3  # the same for each, so that the faster model is seen to write more
+_SETS_THE_PACE = 0.5  # of a roof: the work then spends most of its time at that wall
+_NEAR_PREDICTION = 1.5  # as a ratio, either way
+_ALMOST_FREE = 2  # times the step of the smallest batch
 
 
 def on_h100(setup: TourSetup, label: str, workload: str, given: dict[str, str]) -> list[Reference]:
@@ -46,15 +53,22 @@ class BigMatmul(Chapter):
     def references(self, setup: TourSetup) -> list[Reference]:
         return on_h100(setup, "8192³ bf16", "matmul", {"size": "8192", "dtype": "bf16"})
 
-    def outcome(self, setup: TourSetup, done: list[Experiment]) -> Outcome | None:
+    def outcome(self, setup: TourSetup, done: Sequence[Experiment]) -> Outcome | None:
         ours, *beside = done
         if ours.on_cpu:
             return None
         reached = f"{number(ours.value)} TFLOPS, {_of_peak(ours)} of peak"
         words = f"At {number(ours.measured.intensity)} FLOP/byte it was {ours.bound}: {reached}."
+        # A GPU at its power limit lowers its clock, and the peak with it. That is another chapter's wall.
+        roofs = ours.seen.roofs if ours.seen else None
+        at_clock = share(ours.value, peak_at_clock(roofs, ours.measured.roof.dtype, ours.measured.sm_clock_mhz))
+        reached_share = max(ours.of_ceiling or 0, at_clock or 0)
+        held = ours.measured.bound == "compute" and reached_share >= _SETS_THE_PACE
+        if ours.measured.bound == "compute" and not held:
+            words = f"At {number(ours.measured.intensity)} FLOP/byte it was past the ridge, yet reached only {reached}."
         for cpu in beside:
             words += f" That is {number(ours.value / cpu.value)}× the CPU's speed in {cpu.measured.roof.dtype}."
-        return Outcome(words, f"matmul: {reached}", ours.measured.bound == "compute")
+        return Outcome(words, f"matmul: {reached}", held if ours.of_ceiling else None)
 
 
 class MatrixVector(Chapter):
@@ -73,18 +87,23 @@ class MatrixVector(Chapter):
     def references(self, setup: TourSetup) -> list[Reference]:
         return on_h100(setup, "llama-3-8b", "decode", {"model": "llama-3-8b", "batch": "1"})
 
-    def outcome(self, setup: TourSetup, done: list[Experiment]) -> Outcome | None:
+    def outcome(self, setup: TourSetup, done: Sequence[Experiment]) -> Outcome | None:
         decode = done[-1]
         if decode.measured.tokens_per_s is None:  # only the matrix × vector ran
             return None
-        words = f"Decode was {decode.bound}, at {number(decode.value)} tokens/s"
-        if rate := decode.measured.roof.memory_gb_per_s:
-            read = decode.measured.bytes_per_step
-            words += f"; {number(rate)} GB/s ÷ {text.size(read)} a token is {number(rate * 1e9 / read)}"
-        used = f"{_of_peak(decode)} of peak FLOPS"
+        used, rate, reached = (
+            f"{_of_peak(decode)} of peak FLOPS",
+            decode.measured.roof.memory_gb_per_s,
+            decode.of_ceiling,
+        )
+        words = f"Decode made {number(decode.value)} tokens/s"
+        if rate and reached:
+            division = f"{number(rate)} GB/s ÷ {text.size(decode.measured.bytes_per_step)} a token"
+            words += f", {percent(reached)} of the {number(decode.value / reached)} that {division} predicts"
         busy = decode.utilization.value
         words += f". It used {used}" + ("." if busy is None else f" while utilisation read {busy:.0f}%.")
-        return Outcome(words, f"decode: {used}", decode.measured.bound == "memory")
+        held = decode.measured.bound == "memory" and 1 / _NEAR_PREDICTION <= (reached or 0) <= _NEAR_PREDICTION
+        return Outcome(words, f"decode: {used}", held if reached else None)
 
 
 class Batching(Chapter):
@@ -100,18 +119,25 @@ class Batching(Chapter):
         batches = dict.fromkeys(setup.most("batch", each, setup.model | {"context": "64"}) for each in wanted)
         return [_decode(setup, f"batch {batch:,}", batch > 1, batch=batch) for batch in batches]
 
-    def outcome(self, setup: TourSetup, done: list[Experiment]) -> Outcome | None:
+    def outcome(self, setup: TourSetup, done: Sequence[Experiment]) -> Outcome | None:
         if len(done) < 2:
             return None
-        first, last = done[0], done[-1]
-        gain = f"{number(last.value / first.value)}× the tokens/s"
-        crossed = (last.measured.intensity or 0) >= (last.measured.roof.ridge or float("inf"))
+        first, *larger = done
+        last, ridge = done[-1], first.measured.roof.ridge or 0
+        # Near the ridge the arithmetic takes as long as the reading, so the claim is about batches well short of it.
+        on_slope = [each for each in larger if (each.measured.intensity or 0) <= ridge / 2]
+        free = on_slope[-1] if on_slope else larger[0]
         words = (
-            f"{last.label.capitalize()} gave {gain} of {first.label}. Intensity rose from "
-            f"{number(first.measured.intensity)} to {number(last.measured.intensity)} FLOP/byte, "
-            f"{'past' if crossed else 'still short of'} the ridge at {number(last.measured.roof.ridge)}."
+            f"{free.label.capitalize()} gave {number(free.value / first.value)}× the tokens/s of {first.label}: "
+            f"a step took {free.step_seconds / first.step_seconds:.1f}× as long."
         )
-        return Outcome(words, f"{last.label}: {gain}", crossed and last.value > first.value)
+        if last is not free and ridge:
+            side = "past" if (last.measured.intensity or 0) >= ridge else "near"
+            longer = last.step_seconds / first.step_seconds
+            words += f" At {last.label}, {side} the ridge of {number(ridge)} FLOP/byte, it took {longer:.1f}× as long."
+        held = free.step_seconds <= _ALMOST_FREE * first.step_seconds and free.value > first.value
+        summary = f"{last.label}: {number(last.value / first.value)}× the tokens/s"
+        return Outcome(words, summary, held if on_slope else None)
 
 
 class LongContext(Chapter):
@@ -129,17 +155,22 @@ class LongContext(Chapter):
         lengths = dict.fromkeys(setup.most("context", each, held) for each in wanted)
         return [_decode(setup, f"context {length:,}", length > 64, batch=batch, context=length) for length in lengths]
 
-    def outcome(self, setup: TourSetup, done: list[Experiment]) -> Outcome | None:
+    def outcome(self, setup: TourSetup, done: Sequence[Experiment]) -> Outcome | None:
         if len(done) < 2:
             return None
         short, long = done[0], done[-1]
         kept = f"{percent(long.value / short.value)} of the tokens/s"
-        before, after = (text.memory(each.measured.kv_cache_bytes or 0) for each in (short, long))
+        more_bytes = long.measured.bytes_per_step / short.measured.bytes_per_step
+        cache, weights = (text.memory(each or 0) for each in (long.measured.kv_cache_bytes, long.measured.weight_bytes))
         words = (
-            f"At batch {long.given['batch']}, {long.label} gave {kept} of {short.label}. The cache grew from "
-            f"{before} to {after}, beside {text.memory(long.measured.weight_bytes or 0)} of weights."
+            f"At batch {long.given['batch']}, {long.label} gave {kept} of {short.label}. A step read "
+            f"{more_bytes:.1f}× the bytes: the cache grew to {cache}, beside {weights} of weights."
         )
-        return Outcome(words, f"{long.label}: {kept}", long.value < 0.9 * short.value)
+        slowdown = short.value / long.value
+        is_explained = slowdown <= _NEAR_PREDICTION * more_bytes
+        if not is_explained:
+            words += " The bytes explain only a part of the loss."
+        return Outcome(words, f"{long.label}: {kept}", slowdown > 1 + SAME and is_explained)
 
 
 class FewerBytes(Chapter):
@@ -148,11 +179,12 @@ class FewerBytes(Chapter):
         "Quantised weights are smaller, and a mixture of experts reads only the experts that a token needs. "
         "Both win by moving fewer bytes."
     )
+    form = "bars"
     shown_at_end = (2, 4)
 
     def experiments(self, setup: TourSetup) -> list[Experiment]:
         """Two comparisons, each within one model."""
-        real = setup.real_model()
+        real = setup.real_model
         given = {"model": real} if real else setup.model | {"context": "64"}
         quantised = [
             Experiment(
@@ -174,8 +206,8 @@ class FewerBytes(Chapter):
             _decode(setup, f"{few} of {every} experts", follows=True, model=mixture, experts=few),
         ]
 
-    def outcome(self, setup: TourSetup, done: list[Experiment]) -> Outcome | None:
-        sentences = []
+    def outcome(self, setup: TourSetup, done: Sequence[Experiment]) -> Outcome | None:
+        sentences, no_faster = [], []
         gains: dict[str, float] = {}
         for is_mixture in (False, True):
             series = [each for each in done if ("experts" in each.given) == is_mixture]
@@ -189,10 +221,11 @@ class FewerBytes(Chapter):
                 for each in others
             )
             sentences.append(f"Against {first.label}: {', '.join(results)}.")
+            no_faster += [fewer for more, fewer in itertools.pairwise(series) if fewer.value <= (1 + SAME) * more.value]
         if not gains:
             return None
         best = max(gains, key=gains.__getitem__)
-        return Outcome(" ".join(sentences), f"{best}: {gains[best]:.1f}× the tokens/s", min(gains.values()) >= 1.05)
+        return Outcome(" ".join(sentences), f"{best}: {gains[best]:.1f}× the tokens/s", not no_faster)
 
 
 class PrefillAndTraining(Chapter):
@@ -209,7 +242,7 @@ class PrefillAndTraining(Chapter):
         same = {name: str(plan.params[name]) for name in ("model", "batch", "context")} if plan else {}
         return [Experiment(workload, workload, same, "tokens_per_s") for workload in ("prefill", "train")]
 
-    def outcome(self, setup: TourSetup, done: list[Experiment]) -> Outcome | None:
+    def outcome(self, setup: TourSetup, done: Sequence[Experiment]) -> Outcome | None:
         shares = [f"MFU {_of_peak(each)}" for each in done]
         pairs = list(zip(done, shares, strict=True))
         words = " ".join(
@@ -217,4 +250,5 @@ class PrefillAndTraining(Chapter):
             for each, mfu in pairs
         )
         summary = ", ".join(f"{each.label}: {mfu}" for each, mfu in pairs)
-        return Outcome(words, summary, all(each.measured.bound == "compute" for each in done))
+        held = all(each.measured.bound == "compute" and (each.of_ceiling or 0) >= NEAR_ENOUGH for each in done)
+        return Outcome(words, summary, held if all(each.of_ceiling for each in done) else None)

@@ -2,15 +2,17 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 
 from rooftop import predict
 from rooftop.common import text
 from rooftop.common.text import flops_unit, number, percent, whole
-from rooftop.demo.chapter import Chapter, Experiment, Outcome, Reference, TourSetup
+from rooftop.demo.chapter import SAME, Chapter, Outcome, Reference, TourSetup
+from rooftop.demo.experiment import Experiment
 from rooftop.roofline import Roof, share
+from rooftop.views.clocks import draws_its_limit
 from rooftop.views.scene import Ceiling, Mark, Scene
 
-_SAME = 0.03  # a smaller difference between two short runs is noise
 _FAR_SLOWER = 0.5  # than memory
 _GENERATIONS = ("V100", "A100", "H100", "B200")
 
@@ -21,6 +23,7 @@ class Precision(Chapter):
         "Narrower numbers let the same chip do more operations a second. "
         "The advertised figure is often the sparse one, twice what dense work can reach."
     )
+    form = "bars"
 
     def experiments(self, setup: TourSetup) -> list[Experiment]:
         target = setup.target
@@ -28,12 +31,12 @@ class Precision(Chapter):
             dtypes = ["fp64", "fp32", *(each for each in ("bf16", "int8") if each in target.fast_dtypes)]
         else:
             dtypes = ["fp32", target.usual_dtype, *(each for each in ("fp8", "fp4") if not target.lacks(each))]
-        return [Experiment(dtype, "matmul", {"dtype": dtype}, "tflops", follows=dtype != dtypes[0]) for dtype in dtypes]
+        return [Experiment(dtype, "matmul", {"dtype": dtype}, "tflops") for dtype in dtypes]
 
     def references(self, setup: TourSetup) -> list[Reference]:
         return [Reference("H100, bf16 TFLOPS", "1,979 sparse, 989 dense", "NVIDIA's datasheet")]
 
-    def outcome(self, setup: TourSetup, done: list[Experiment]) -> Outcome | None:
+    def outcome(self, setup: TourSetup, done: Sequence[Experiment]) -> Outcome | None:
         if len(done) < 2:
             return None
         wide, narrow = done[0], done[-1]
@@ -42,7 +45,7 @@ class Precision(Chapter):
         figures = ", ".join(f"{each.label} {unit.number(each.value)}" for each in done)
         words = f"In {unit.name}: {figures}. So {narrow.label} ran at {gain}, on dense data."
         steps = itertools.pairwise(done)
-        failed = [f"{b.label} was no faster than {a.label}" for a, b in steps if b.value <= (1 + _SAME) * a.value]
+        failed = [f"{b.label} was no faster than {a.label}" for a, b in steps if b.value <= (1 + SAME) * a.value]
         if failed and len(done) > 2:
             words += f" Here {', and '.join(failed)}."
         return Outcome(words, f"{narrow.label}: {gain}", not failed)
@@ -54,6 +57,7 @@ class PowerWall(Chapter):
         "Random data flips more transistors than zeros do, and so draws more power. "
         "At its power limit a GPU lowers its clock, and the same matmul runs slower."
     )
+    form = "power"
 
     def experiments(self, setup: TourSetup) -> list[Experiment]:
         seconds = 2 if setup.target.is_cpu else 5  # a GPU's clock takes a while to settle under its cap
@@ -64,7 +68,7 @@ class PowerWall(Chapter):
             return []
         return [Reference("A100, zeros and randn", "295 and 257 TFLOPS", "published: Horace He, 2024")]
 
-    def outcome(self, setup: TourSetup, done: list[Experiment]) -> Outcome | None:
+    def outcome(self, setup: TourSetup, done: Sequence[Experiment]) -> Outcome | None:
         if len(done) < 2:
             return None
         zeros, randn = done
@@ -72,15 +76,19 @@ class PowerWall(Chapter):
         words = f"Random data ran at {pace}"
         hot, cool = randn.measured, zeros.measured
         if hot.power_w and cool.power_w:
-            words += f", {whole(hot.power_w)} W against {whole(cool.power_w)}"
+            words += f". It drew {whole(hot.power_w)} W against {whole(cool.power_w)} W"
             if hot.sm_clock_mhz and cool.sm_clock_mhz:
-                words += f", {whole(hot.sm_clock_mhz)} MHz against {whole(cool.sm_clock_mhz)}"
+                words += f", at {whole(hot.sm_clock_mhz)} MHz against {whole(cool.sm_clock_mhz)} MHz"
         if setup.target.is_cpu:
             words += ". That is no test of the claim, which needs a power-capped GPU such as the A100."
             return Outcome(words, f"random data: {pace}", None)
-        capped = "power_cap" in randn.measured.throttle
-        words += ". It hit the power cap." if capped else ". No power cap was reported."
-        return Outcome(words, f"random data: {pace}", capped and randn.value < (1 - _SAME) * zeros.value)
+        # The driver's own flag is no evidence: an H100 sets it on zeros too, at two thirds of its limit.
+        if not draws_its_limit(hot.power_w, hot.power_limit_w) or not (hot.sm_clock_mhz and cool.sm_clock_mhz):
+            words += ". It was not seen at its power limit, so that is no test of the claim."
+            return Outcome(words, f"random data: {pace}", None)
+        words += f", and so met its limit of {whole(hot.power_limit_w)} W."
+        held = hot.sm_clock_mhz < (1 - SAME) * cool.sm_clock_mhz and randn.value < (1 - SAME) * zeros.value
+        return Outcome(words, f"random data: {pace}", held)
 
 
 class InterconnectWall(Chapter):
@@ -89,6 +97,7 @@ class InterconnectWall(Chapter):
         "Devices that train together must sum their gradients over links far slower than memory. "
         "Small messages are slower still, since latency sets their pace."
     )
+    form = "link"
 
     def claim_on(self, setup: TourSetup) -> str:
         if not setup.has_no_peer:
@@ -110,7 +119,7 @@ class InterconnectWall(Chapter):
             return []
         return [Reference("8× H200 all-reduce", "1MiB 40, 1GiB 464 GB/s", "published: Stas Bekman")]
 
-    def outcome(self, setup: TourSetup, done: list[Experiment]) -> Outcome | None:
+    def outcome(self, setup: TourSetup, done: Sequence[Experiment]) -> Outcome | None:
         if len(done) < 2:
             return None
         small, large = done[0], done[-1]
@@ -123,7 +132,7 @@ class InterconnectWall(Chapter):
         words += f". At {small.given['bytes']} it got {percent(small.value / large.value)} of that."
         if large.value > (large.measured.link.gb_per_s or math.inf) and large.measured.link.name == "NVLink":
             words += " A switch that sums in the network can exceed the link's rate."
-        held = small.value < (1 - _SAME) * large.value and (of_memory or 0) < _FAR_SLOWER
+        held = small.value < (1 - SAME) * large.value and of_memory < _FAR_SLOWER if of_memory else None
         kind = "host transfer" if setup.has_no_peer else "all-reduce"
         return Outcome(words, f"{kind}: {number(max(each.value for each in done))} GB/s at best", held)
 
@@ -155,11 +164,10 @@ class OverTime(Chapter):
         roofs = [(name, roof) for name, roof, _ in _generations(setup)]
         newest = roofs[-1][1]
         marks = (Mark(name, roof.ridge or 1, roof.tflops or 1, "pinned", newest) for name, roof in roofs)
-        return Scene(
-            newest, tuple(marks), tuple(Ceiling("", each.tflops, each.memory_gb_per_s) for _, each in roofs[:-1])
-        )
+        older = tuple(Ceiling("", each.tflops, each.memory_gb_per_s) for _, each in roofs[:-1])
+        return Scene(newest, tuple(marks), older, fitted=True)
 
-    def outcome(self, setup: TourSetup, done: list[Experiment]) -> Outcome:
+    def outcome(self, setup: TourSetup, done: Sequence[Experiment]) -> Outcome:
         (_, old, old_link), *_, (_, new, new_link) = _generations(setup)
         compute, memory = share(new.tflops, old.tflops), share(new.memory_gb_per_s, old.memory_gb_per_s)
         narrowest = predict.listed(_GENERATIONS[-1], setup.config).roofs["fp4"]

@@ -1,25 +1,16 @@
-"""Plays the chapters on a session. Events drive it, so it goes on while the screen is stalled."""
+"""The chapters in their order, the way through them, and the verdict on each."""
 
-import dataclasses
-
-import msgspec
-
-from rooftop import events as ev
-from rooftop.common.errors import Failure
+from rooftop.common.text import percent
 from rooftop.demo import memory_wall, other_walls
-from rooftop.demo.chapter import Chapter, Experiment, Outcome, TourSetup
+from rooftop.demo.chapter import Chapter, Outcome, TourSetup
+from rooftop.demo.experiment import Experiment
 from rooftop.demo.opening import Opening
-from rooftop.events.commands import Start, Stop
-from rooftop.session import placement
-from rooftop.session.base import Session
+from rooftop.events import CPU
 from rooftop.state.devices import DeviceState
-from rooftop.state.runs import Run
-from rooftop.telemetry.cpu import available_memory
-from rooftop.views.results import run_result
-from rooftop.workloads.registry import WORKLOADS
+from rooftop.state.store import Store
 
 CHAPTERS: tuple[Chapter, ...] = (
-    Opening(),  # it has no number, so that a chapter's place is its number
+    Opening(),  # It has no number, so that a chapter's place is its number.
     memory_wall.BigMatmul(),
     memory_wall.MatrixVector(),
     memory_wall.Batching(),
@@ -32,140 +23,87 @@ CHAPTERS: tuple[Chapter, ...] = (
     other_walls.OverTime(),
 )
 _READING_SECONDS = 7  # for the outcome, when it plays by itself
-_UTILISATION_LAG = 1  # seconds: an earlier reading covers time before the work began
 _LEAST_SECONDS = 15  # for a whole chapter
-_SHARED = "Shared GPU."
+_BUSY = 0.2  # of a run's time; with less lost than this, a claim that fails has failed by itself
+
+
+def _disturbance(outcome: Outcome, done: list[Experiment]) -> tuple[str, str] | None:
+    """Returns a sentence and a word. A busy machine only slows the work, so a claim that held there still stands."""
+    if any(each.measured.shared for each in done):
+        return "Another program was using the GPU.", "shared GPU"
+    # Small messages wait for the host by their nature, and the CPU beside a GPU is no part of the claim.
+    judged = [each for each in done if not each.on_cpu and not each.measured.link]
+    worst = max(judged, key=lambda each: each.waiting_share, default=None)
+    if outcome.held is not False or not worst or worst.waiting_share < _BUSY:
+        return None
+    lost = percent(worst.waiting_share)
+    if worst.measured.kind == "cpu":
+        return f"The machine was busy: other programs took {lost} of the CPU's time.", "busy machine"
+    return f"The host was busy or slow, and kept the GPU waiting {lost} of the time.", "slow host"
 
 
 class Tour:
-    """Use it only inside the session's `with_store`."""
+    is_recorded = False
 
-    def __init__(
-        self,
-        session: Session,
-        chosen: DeviceState | None,
-        auto: bool = False,
-        model: str | None = None,
-        devs: tuple[str, ...] = (),
-        share: bool = False,
-    ) -> None:
-        self.session, self.auto = session, auto
-        store = session.store
-        self._peers = placement.place(store.hosts[""], store.ordered(), devs)
-        self.device = chosen if chosen in self._peers and chosen else self._peers[0]
-        if not placement.can_be_linked(self._peers):
-            self._peers = [self.device]
-        self._if_in_use = None if share else "Press r once it has ended."
-        on_host = self.device.info.kind == "cpu" or self.device.info.unified_memory
-        free = 0.8 * available_memory() if on_host else placement.free_bytes(self.device)
-        target = placement.target_of([self.device], [free], len(self._peers))
-        # The chapters' words rest on the stock defaults.
-        self.setup = TourSetup(target, msgspec.structs.replace(session.config, workloads={}), model)
-        self.experiments = [self._planned(chapter) for chapter in CHAPTERS]
+    def __init__(self, store: Store, device: DeviceState, setup: TourSetup, auto: bool) -> None:
+        self.store, self.device, self.setup, self.auto = store, device, setup, auto
+        self.experiments = [chapter.experiments(setup) for chapter in CHAPTERS]
         self.place = 0
-        self.running: tuple[Experiment, Start] | None = None
-        self._entered = self._finished = store.now
-        session.subscribe(self._on_event)
-        self._next_experiment()
-
-    def _planned(self, chapter: Chapter) -> list[Experiment]:
-        experiments = chapter.experiments(self.setup)
-        for experiment in (experiment for experiment in experiments if not experiment.on_cpu):
-            target = dataclasses.replace(self.setup.target, count=len(self._devs(experiment)))
-            try:
-                experiment.plan = WORKLOADS[experiment.workload].plan(experiment.given, target, self.setup.config)
-            except Failure as error:
-                experiment.reason = str(error)
-        return experiments
-
-    def _devs(self, experiment: Experiment) -> tuple[str, ...]:
-        devices = self._peers if WORKLOADS[experiment.workload].needs_several({}) else [self.device]
-        return (ev.CPU,) if experiment.on_cpu else tuple(each.info.dev for each in devices)
-
-    def device_of(self, experiment: Experiment) -> DeviceState | None:
-        return self.session.store.devices.get(("", ev.CPU)) if experiment.on_cpu else self.device
+        self.running: Experiment | None = None
+        self._entered: float | None = None  # when this chapter was first shown
+        self._last_running = 0.0
 
     @property
     def at_end(self) -> bool:
         return self.place == len(CHAPTERS)
 
+    @property
+    def offers_recording(self) -> bool:
+        return self.setup.target.is_cpu and not self.is_recorded
+
+    def dev_of(self, experiment: Experiment) -> str:
+        return CPU if experiment.on_cpu else self.device.info.dev
+
+    def device_of(self, experiment: Experiment) -> DeviceState | None:
+        return self.store.devices.get(("", self.dev_of(experiment)))
+
     def outcome(self, place: int) -> Outcome | None:
-        """None until every experiment of the chapter is over."""
+        """Returns None until every experiment of the chapter is over."""
         experiments = self.experiments[place]
         if not all(experiment.is_over for experiment in experiments):
             return None
         done = [experiment for experiment in experiments if experiment.result]
         outcome = CHAPTERS[place].outcome(self.setup, done) if done or not experiments else None
-        if outcome and any(experiment.measured.shared for experiment in done):
-            return Outcome(f"{_SHARED} {outcome.text}", f"{outcome.summary} (shared)", None)
-        reason = next((experiment.reason for experiment in experiments if experiment.reason), "")
-        return outcome or Outcome(f"Not measured here. {reason}", "not measured here", None)
+        if not outcome:
+            return self._not_measured([each.reason for each in experiments if each.reason])
+        if disturbance := _disturbance(outcome, done):
+            sentence, word = disturbance
+            return Outcome(f"{sentence} {outcome.text}", f"{outcome.summary} ({word})", None, "Not a fair test.")
+        return outcome
+
+    def _not_measured(self, reasons: list[str]) -> Outcome:
+        return Outcome(reasons[0] if reasons else "", "not measured here", None, "Not measured here.")
 
     def go(self, place: int) -> None:
         if place != self.place and 0 <= place <= len(CHAPTERS):
-            self.place, self._entered = place, self.session.store.now
-            self._next_experiment()
+            self.place, self._entered = place, None
+            self._enter()
+
+    def tick(self, now: float) -> None:
+        """Call it before each frame. It turns the pages while the tour plays by itself."""
+        if self._entered is None:
+            self._entered = self._last_running = now
+        if self.running:
+            self._last_running = now
+        elif self.auto and now - self._last_running > _READING_SECONDS and now - self._entered > _LEAST_SECONDS:
+            self.go(self.place + 1)
+
+    def _enter(self) -> None:
+        """Leaves whatever was running, and begins what the present chapter has yet to show."""
+        raise NotImplementedError
 
     def again(self) -> None:
-        if not self.at_end:
-            self.experiments[self.place] = self._planned(CHAPTERS[self.place])
-            self._next_experiment()
-
-    def _next_experiment(self) -> None:
-        interrupted, self.running, self._finished = self.running, None, self.session.store.now
-        experiment = (
-            None
-            if self.at_end
-            else next((experiment for experiment in self.experiments[self.place] if not experiment.is_over), None)
-        )
-        if experiment:
-            start = Start(
-                experiment.workload,
-                experiment.given,
-                self._devs(experiment),
-                experiment.seconds,
-                keep=True,
-                stock=True,
-                if_in_use=self._if_in_use,
-            )
-            self.running = experiment, start
-            self.session.begin_run(start, self._on_run_end)
-        elif interrupted or self.at_end:
-            self.session.send(Stop())
-
-    def _on_event(self, event: ev.Event) -> None:
-        store = self.session.store
-        if not self.running:
-            rested = store.now - self._finished > _READING_SECONDS and store.now - self._entered > _LEAST_SECONDS
-            if self.auto and rested:
-                self.go(self.place + 1)
-            return
-        (experiment, start), run = self.running, store.hosts[""].run
-        if not run or run.started.run != start.run:
-            return
-        experiment.plan = run.plan or experiment.plan
-        device = self.device_of(experiment)
-        if device and device.device_run:
-            experiment.device_run = device.device_run
-        is_own_sample = isinstance(event, ev.Sample) and device and event.dev == device.info.dev
-        ready = device.device_run.ready if device and device.device_run else None
-        if is_own_sample and device and device.sample and ready and event.t - ready.t >= _UTILISATION_LAG:
-            experiment.utilization.add(device.sample.utilization_pct)
-
-    def _on_run_end(self, run: Run) -> None:
-        if not self.running or self.running[1].run != run.started.run:  # the user has moved on
-            return
-        experiment, store = self.running[0], self.session.store
-        result = run_result(store, run, experiment.given)
-        if result.status == "done":
-            experiment.result = result.results[0]
-        else:
-            experiment.reason = result.reason
-        store.notice = None  # the chapter shows a failure in its own place
-        self.running = None
-        self._next_experiment()
+        raise NotImplementedError
 
     def close(self) -> None:
-        self.session.unsubscribe(self._on_event)
-        self.running = None
-        self.session.send(Stop())
+        """Ends any load."""

@@ -107,6 +107,7 @@ from rooftop.events.runs import (
     Shape,
     Stage,
     TextChange,
+    TourBegan,
     Traits,
     Verified,
     WorkerEnded,
@@ -127,7 +128,7 @@ __all__ = [
     "BadWord", "MOST_BAD_WORDS", "Noticed", "SoakEnded", "Finding", "HealthJudged",
     "RdmaSample", "RdmaTraffic", "PeerCopied", "Setup", "Unread", "Unwatched",
     "Activity", "JobEnded", "JobNote", "JobStarted", "KernelTime", "Noted", "OperatorTime", "RunProfiled", "Window",
-    "Lines", "LineSamples", "Parts", "Source", "Steps", "Baseline",
+    "Lines", "LineSamples", "Parts", "Source", "Steps", "Baseline", "TourBegan",
 ]  # fmt: skip
 
 AnyEvent: TypeAlias = (
@@ -137,7 +138,7 @@ AnyEvent: TypeAlias = (
     | Server | ServerSample | ServerSilent | ServerEnded
     | Noticed | SoakEnded | HealthJudged
     | SkippedLine | PeerCopied | HostRead | RdmaSample | Unwatched
-    | JobStarted | Window | JobNote | JobEnded | RunProfiled | Noted | Steps | Lines | Baseline
+    | JobStarted | Window | JobNote | JobEnded | RunProfiled | Noted | Steps | Lines | Baseline | TourBegan
 )  # fmt: skip
 KINDS = frozenset(kind.__struct_config__.tag for kind in get_args(AnyEvent))
 

@@ -86,6 +86,15 @@ class RunStarted(Event, frozen=True):
     group_size: Count = 0  # devices are grouped in this many, in order
 
 
+class TourBegan(Event, frozen=True):
+    """This holds what decided the tour's experiments, so that a replay can tell which chapter each run is for."""
+
+    dev: str
+    peers: Count  # the devices that can work together, this one included
+    free_bytes: Amount | None = None
+    real_model: str | None = None
+
+
 class Retuned(Event, frozen=True):
     run: str
     plan: Plan

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from rooftop import events as ev
 from rooftop.common.errors import UsageError
-from rooftop.common.text import clean, first_few
+from rooftop.common.text import clean, first_few, plural
 from rooftop.logs import columns
 from rooftop.logs.base import Log
 from rooftop.logs.columns import Column
@@ -60,7 +60,9 @@ def require_a_reading(log: Log, layout: dict[Column, int], unknown: list[str]) -
 
 
 def no_header(log: Log, count: int, example: str = _EXAMPLE) -> UsageError:
-    return UsageError(f"{log.path} has no header line, so its {count} columns are unknown. Name them: {example}.")
+    return UsageError(
+        f"{log.path} has no header line to name its {plural(count, 'column')}. Give the names: {example}."
+    )
 
 
 def require_count(log: Log, names: list[str], count: int) -> None:

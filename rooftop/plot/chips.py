@@ -7,9 +7,7 @@ from matplotlib.figure import Figure
 
 from rooftop.common.text import clean, number
 from rooftop.plot import figures
-from rooftop.plot.figures import ALARM, COMPUTE, DOT, INK, LINK, MEMORY, MUTED
-
-COLOURS = (MEMORY, COMPUTE, DOT, LINK, ALARM, "#0e7490", "#db2777", "#4d7c0f", "#92400e", INK)
+from rooftop.plot.figures import COLOURS, MUTED
 
 
 class Chip(NamedTuple):

@@ -53,22 +53,19 @@ class Labeller:
                 bottom = y + distance * up + (max(-1, min(1, 2 * up)) - 1) * size.height / 2
                 yield Bbox.from_bounds(left, bottom, size.width, size.height)
 
-    def _is_clear(self, leader: Path, start: Place, of_dots: bool) -> bool:
-        """A line that passes through another dot seems to start there."""
-        dots = [dot.expanded(0.7, 0.7) for dot in self._dots if of_dots and not dot.contains(*start)]
-        return not any(leader.intersects_bbox(box, filled=False) for box in (*self._labels, *dots))
-
     def put(self, words: str, point: Place, colour: str, angles: Sequence[int] = BELOW, leader: bool = True) -> None:
         """A label with no free place is left out."""
         axes, to_data = self._axes, self._axes.transData.inverted().transform
         label = axes.text(*point, clean(words), color=colour, ha="left", va="bottom", zorder=6)
         x, y = axes.transData.transform(point)
         size = label.get_window_extent()
-        for avoids_dots in (True, False):
+        # A leader that passes through another dot seems to start there. Crossing a label is the last resort.
+        other_dots = [dot.expanded(0.7, 0.7) for dot in self._dots if not dot.contains(x, y)]
+        for obstacles in ([*self._labels, *other_dots], self._labels, []) if leader else ([],):
             for box in self._places(x, y, size, angles):
                 end = min(max(x, box.x0), box.x1), min(max(y, box.y0), box.y1)
                 line = Path([(x, y), end])
-                if self._is_free(box.padded(4)) and (not leader or self._is_clear(line, (x, y), avoids_dots)):
+                if self._is_free(box.padded(4)) and not any(line.intersects_bbox(each, False) for each in obstacles):
                     label.set_position(tuple(to_data((box.x0, box.y0))))
                     self._labels.append(box)
                     if leader:

@@ -2,10 +2,10 @@
 
 import functools
 import math
-from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from rooftop.common.text import clean, flops, number, percent
 from rooftop.plot import figures
@@ -17,6 +17,7 @@ from rooftop.views.scene import Mark, Scene
 _SAME_PLACE = 1.15  # as a ratio, on either axis
 _WHOLE_TIME_SIZE, _LEAST_NUMBERED_SIZE = 60, 17  # diameters of dots, in points
 _KEY_NAME_LENGTH = 24
+_FEW_DECADES = 2.5  # on an axis, which then needs ticks between the powers of ten
 _MOST_NAMES, _NAMES_OF_MANY = 24, 10
 _LEGENDS = {
     "estimated": "Hollow dots are estimates from hardware counters.",
@@ -40,14 +41,16 @@ def _outline(axes: Axes, tflops: float, gb_per_s: float) -> list[Place]:
 
 
 def _frame(axes: Axes, scene: Scene) -> None:
-    limits = scene.axes()
-    places = [mark.tail if mark.at_most else mark.place for mark in scene.marks]
-    axes.set(xscale="log", yscale="log")
-    axes.set_xlim(min([10**limits.left, *(place.intensity / 2 for place in places)]), 10**limits.right)
-    axes.set_ylim(min([10**limits.bottom, *(place.tflops / 2 for place in places)]), 10 ** (limits.top + 0.1))
+    limits = scene._replace(fitted=True).axes()
+    axes.set(
+        xscale="log", yscale="log", xlim=(10**limits.left, 10**limits.right), ylim=(10**limits.bottom, 10**limits.top)
+    )
     axes.set_xlabel("Arithmetic intensity (FLOP per byte moved)", color=MUTED)
     axes.set_ylabel("TFLOPS", color=MUTED)
     figures.tidy(axes)
+    for axis, span in ((axes.xaxis, limits.right - limits.left), (axes.yaxis, limits.top - limits.bottom)):
+        if span < _FEW_DECADES:
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
 
 
 def _are_close(one: Mark, other: Mark) -> bool:
@@ -117,13 +120,13 @@ def _name(mark: Mark, is_large: bool) -> str:
     return ", ".join(filter(None, parts))
 
 
-def roofline_figure(scene: Scene, title: str) -> Figure:
+def roofline_figure(scene: Scene, title: str, subtitle: str = "") -> Figure:
     roof, kinds = scene.roof, {mark.kind for mark in scene.marks}
     assert roof.tflops and roof.memory_gb_per_s and roof.ridge
     legend = "".join(f" {words}" for kind, words in _LEGENDS.items() if kind in kinds)
     if any(mark.at_most for mark in scene.marks):
         legend += " An arrow marks an upper bound."
-    figure, axes = figures.slide(title, f"Roof: {roof.dtype}, {roof.source}.{legend}")
+    figure, axes = figures.slide(title, f"{subtitle} Roof: {roof.dtype}, {roof.source}.{legend}".lstrip())
     _frame(axes, scene)
     if operators := scene.numbered_operators():
         axes.set_position(axes.get_position().shrunk(0.74, 1).anchored("W", axes.get_position()))
@@ -162,13 +165,10 @@ def roofline_figure(scene: Scene, title: str) -> Figure:
     for mark in _worth_naming(others):
         if words := _name(mark, is_large=mark is scene.large_mark):
             labels.put(words, mark.place, DOT if mark is scene.large_mark else INK)
-    slope = (roof.ridge / 8, roof.tflops / 8) if roof.ridge > 2 else outline[0]
+    in_view = min(roof.ridge / outline[0][0], roof.tflops / floor)  # the part of the slope, as a ratio
+    slope = roof.ridge / in_view**0.45, roof.tflops / in_view**0.45
     labels.put(f"{number(roof.memory_gb_per_s)} GB/s", slope, MEMORY, ABOVE[1:], leader=False)
     labels.put("memory-bound", (roof.ridge, floor), MEMORY, (135, 160), leader=False)
     labels.put("compute-bound", (roof.ridge, floor), COMPUTE, (45, 20), leader=False)
     labels.put(f"ridge: {number(roof.ridge)} FLOP/byte", outline[1], MUTED, (135, *ABOVE))
     return figure
-
-
-def save_roofline(scene: Scene, title: str, path: Path) -> None:
-    figures.save(roofline_figure(scene, title), path)

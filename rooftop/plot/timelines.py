@@ -5,10 +5,13 @@ from typing import NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MultipleLocator
 
-from rooftop.common.text import clock
+from rooftop.common.text import clean, clock
 from rooftop.plot import figures
+from rooftop.state.metrics import METRICS
+from rooftop.views.timeline import Timeline
 
 _LONGEST_LABEL = 128  # characters
 _LONG = 600  # seconds; a longer time is shown as a clock would
@@ -20,6 +23,7 @@ class Curve(NamedTuple):
     points: list[tuple[float, float]]
     flagged: bool
     faults: Sequence[float] = ()  # their times
+    colour: str | None = None  # Without one, it is pale among its peers.
 
 
 class _Span(NamedTuple):
@@ -40,7 +44,9 @@ def _draw_chart(axes: Axes, heading: str, curves: list[Curve], spans: list[_Span
         if curve.flagged:
             axes.plot(times, values, color=figures.ALARM, linewidth=1.6, alpha=0.9)
         else:
-            axes.plot(times, values, color=figures.MEMORY, linewidth=1.6, alpha=0.5)
+            axes.plot(
+                times, values, color=curve.colour or figures.MEMORY, linewidth=1.6, alpha=1 if curve.colour else 0.5
+            )
         if curve.faults:
             heights = [min(curve.points, key=lambda point: abs(point[0] - at))[1] for at in curve.faults]
             axes.plot(curve.faults, heights, "x", color=figures.INK, markersize=9, markeredgewidth=2, zorder=5)
@@ -70,7 +76,7 @@ def _label_spans(axes: Axes, spans: list[_Span], seconds: float) -> None:
 
 def _time_label(charts: dict[str, list[Curve]], seconds: float) -> str:
     flagged = dict.fromkeys(curve.name for curves in charts.values() for curve in curves if curve.flagged)
-    label = "Time into the check." if seconds > _LONG else "Seconds."
+    label = "Time from the start." if seconds > _LONG else "Seconds."
     if any(curve.faults for curves in charts.values() for curve in curves):
         label += " A cross marks a fault."
     return f"{label} In red: {', '.join(flagged)}."[:_LONGEST_LABEL] if flagged else label
@@ -91,4 +97,34 @@ def timeline_figure(charts: dict[str, list[Curve]], phases: list[tuple[float, st
         panels[-1].xaxis.set_major_locator(MultipleLocator(tick))
         panels[-1].xaxis.set_major_formatter(FuncFormatter(lambda value, _: clock(value)))
     panels[-1].set_xlim(0, seconds)
+    return figure
+
+
+def recording_figure(timeline: Timeline, title: str, seconds: float) -> Figure | None:
+    """Returns None if no reading was taken twice. Devices get a colour each, where there are colours enough."""
+    devices = list(dict.fromkeys(device for by_device in timeline.readings.values() for device in by_device))
+    colours = dict(zip(devices, figures.COLOURS, strict=False)) if len(devices) <= len(figures.COLOURS) else {}
+    charts = {}
+    for key, by_device in timeline.readings.items():
+        curves = [
+            Curve(device.full_title, points, flagged=False, colour=colours.get(device))
+            for device, series in by_device.items()
+            if len(points := series.points) > 1
+        ]
+        if curves:
+            charts[f"{METRICS[key].label}, {METRICS[key].unit}"] = curves
+    if not charts:
+        return None
+    figure = timeline_figure(charts, [], seconds)
+    figure.suptitle(clean(title), size=min(21, 1250 / len(title)), weight="bold", color=figures.INK)
+    figure.align_ylabels()
+    if timeline.assumed_dtype:
+        words = (
+            f"Compute and bandwidth are estimates from counters, assuming {timeline.assumed_dtype} unless they show "
+            "a dtype. Where memory binds, the TFLOPS are an upper bound."
+        )
+        figure.axes[0].set_title(words, size=10, color=figures.MUTED)
+    if len(colours) > 1:
+        lines = [Line2D([], [], color=colour, label=clean(device.full_title)) for device, colour in colours.items()]
+        figure.legend(handles=lines, loc="outside lower center", ncols=5, frameon=False)
     return figure

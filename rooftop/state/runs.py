@@ -11,6 +11,7 @@ from rooftop.roofline import Point
 SETTLING = 0.5  # seconds after a start in which the throttle reasons may still show what came before
 _SENSOR_LAG = 0.1  # seconds by which the counters, the energy and the instant power are late
 _LEAST_ENERGY_SECONDS = 0.95  # over less, the energy counter's steps of 100 ms are too coarse
+_LONG_WARM_UP = 1  # seconds that are not counted as work
 _MOST_NOTES = 20
 
 
@@ -111,16 +112,21 @@ class DeviceRun:
         self.shared = False  # another program was on the GPU during some of these totals
         self.text = Text()
         self.profiled: ev.Activity | None = None
-        self.power, self.clock, self.memory_clock = MeanPower(), Mean(), Mean()
-        self.dram_pct = Mean()  # by the counters
-        self._is_observed = False
+        self._forget_readings()
         self.power_limit: float | None = None
         self.throttle = 0
         self._latest = Totals()
 
+    def _forget_readings(self) -> None:
+        self.power, self.clock, self.memory_clock = MeanPower(), Mean(), Mean()
+        self.dram_pct = Mean()  # by the counters
+        self._is_observed = False
+
     def add(self, progress: ev.Progress) -> None:
         if self.ready is None:
             return
+        if not self.totals.steps and progress.t - progress.seconds - self.ready.t > _LONG_WARM_UP:
+            self._forget_readings()  # The device was mostly idle, as while a first step loads its kernels.
         self.totals = self.totals.plus(progress)
         self.power.confirm()
         self.live = self._latest.plus(progress).rates(self.ready.plan.cost)

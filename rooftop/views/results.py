@@ -2,14 +2,14 @@
 
 from msgspec import Struct
 
-from rooftop.events import Outcome, Params
+from rooftop.events import Outcome, Params, Plan
 from rooftop.hardware import throttle
 from rooftop.roofline import Bound, Roof, share
 from rooftop.state.devices import DeviceState, HostState
 from rooftop.state.runs import DeviceRun, Run
 from rooftop.state.store import Store
 from rooftop.state.use import Use, use_of
-from rooftop.views import explain
+from rooftop.views import clocks, explain
 from rooftop.views.profile.operators import OperatorResult, operator_result
 
 SCHEMA = 1
@@ -60,6 +60,7 @@ class DeviceResult(Struct, frozen=True, kw_only=True):
     power_w: float | None = None
     power_limit_w: float | None = None
     sm_clock_mhz: float | None = None
+    full_clock_mhz: float | None = None
     throttle: list[str] = []
     values_checked: int = 0
     values_wrong: int = 0
@@ -147,6 +148,7 @@ def device_result(device: DeviceState, work: DeviceRun) -> DeviceResult | None:
         power_w=work.power.value,
         power_limit_w=work.power_limit,
         sm_clock_mhz=work.clock.value,
+        full_clock_mhz=clocks.full_clock(device),
         throttle=throttle.names(work.throttle),
         values_checked=work.compared,
         values_wrong=work.wrong,
@@ -164,12 +166,19 @@ def device_result(device: DeviceState, work: DeviceRun) -> DeviceResult | None:
     )
 
 
+def measured_plan(run: Run) -> Plan | None:
+    """After a knob is turned, the totals are still those of the setting before, until the workers are ready."""
+    worked = [work.ready.plan for work in run.device_runs.values() if work.ready and work.steps]
+    return worked[0] if worked and run.plan and worked[0].given != run.plan.given else run.plan
+
+
 def run_result(store: Store, run: Run, given: dict[str, str]) -> RunResult:
     """A run that did no work is never "done"."""
-    results = []
+    plan, results = measured_plan(run), []
     for dev, work in run.device_runs.items():
         device = store.devices.get((run.started.host, dev))
-        if device and (result := device_result(device, work)):
+        is_at_another_setting = plan and work.ready and work.ready.plan.given != plan.given
+        if device and not is_at_another_setting and (result := device_result(device, work)):
             results.append(result)
     status: Outcome = run.ended.status if run.ended else "failed"
     reason = run.ended.reason if run.ended else "The run did not end."
@@ -177,8 +186,8 @@ def run_result(store: Store, run: Run, given: dict[str, str]) -> RunResult:
         status, reason = "failed", "It was stopped before every device had finished a step."
     return RunResult(
         workload=run.started.workload,
-        label=run.plan.label if run.plan else run.started.workload,
-        params=run.plan.params if run.plan else dict(given),
+        label=plan.label if plan else run.started.workload,
+        params=plan.params if plan else dict(given),
         status=status,
         reason=reason,
         results=results,

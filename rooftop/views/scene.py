@@ -5,11 +5,12 @@ import math
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from rooftop.common.text import flops, flops_label, percent
+from rooftop.common.text import flops, flops_label, number, percent
 from rooftop.roofline import Point, Roof
 from rooftop.views.results import DeviceResult
 
 HEADROOM = 0.3  # powers of ten over the highest roof
+_MARGIN = 0.4  # powers of ten around the dots, where the axes are fitted to them
 _TAIL = 5  # times fewer FLOPs at its end
 
 Kind = Literal["counted", "estimated", "pinned", "predicted", "straggler", "visited", "operator"]
@@ -91,6 +92,7 @@ class Scene(NamedTuple):
     note: str = ""  # where the dots come from, if they are not counted
     headline: Headline | None = None
     axis_names: tuple[str, str] = ("FLOP/byte", "TFLOPS")
+    fitted: bool = False  # Its dots are known, so the axes need leave no room for others.
 
     @property
     def large_mark(self) -> Mark | None:
@@ -116,12 +118,26 @@ class Scene(NamedTuple):
                 found.setdefault(label, Ceiling(label, roof.tflops, None if same_memory else roof.memory_gb_per_s))
         return tuple(found.values())
 
+    def _fitted_axes(self, top: float) -> Axes:
+        """The ridge stays in view, with some of the roof on either side, so that the picture is still a roofline."""
+        assert self.roof.tflops and self.roof.ridge
+        places = [place for mark in self.marks for place in (mark.place, mark.tail if mark.at_most else mark.place)]
+        across = [self.roof.ridge / 4, self.roof.ridge * 4, *(place.intensity for place in places)]
+        up = [self.roof.tflops / 4, *(place.tflops for place in places)]
+        up += [ceiling.tflops for ceiling in self.all_ceilings() if ceiling.tflops]
+        left, right, bottom = (math.log10(each) for each in (min(across), max(across), min(up)))
+        # They move in steps, so that a live dot's jitter seldom moves them.
+        left, bottom = (math.floor(5 * (each - _MARGIN) + 0.5) / 5 for each in (left, bottom))
+        return Axes(left, right + _MARGIN, bottom, top)
+
     def axes(self) -> Axes:
-        """From the roofs and from what is counted, which does not jitter; the axes then hold still."""
+        """They come from the roofs and from what is counted, which does not jitter, and so they hold still."""
         assert self.roof.tflops and self.roof.memory_gb_per_s and self.roof.ridge
         steady = [mark for mark in self.marks if mark.kind in ("counted", "pinned", "predicted", "visited", "operator")]
         ceilings = self.all_ceilings()
         top = math.log10(max([self.roof.tflops, *(ceiling.tflops or 0 for ceiling in ceilings)])) + HEADROOM
+        if self.fitted and self.marks:
+            return self._fitted_axes(top)
         lowest = [
             0.4 * self.roof.memory_gb_per_s / 1000,
             *(0.5 * ceiling.tflops for ceiling in ceilings if ceiling.tflops),
@@ -150,7 +166,11 @@ def mark_of(label: str, point: Point | None, kind: Kind, roof: Roof) -> Mark | N
 
 def pinned(label: str, result: DeviceResult) -> Mark | None:
     point = Point(result.tflops, result.memory_gb_per_s, result.roof.dtype, counted=True)
-    return mark_of(f"{label} (shared)" if result.shared else label, point, "pinned", result.roof.as_roof())
+    if result.shared:
+        label = f"{label}, shared"
+    if result.tokens_per_s and not result.mfu:  # Its height gives only TFLOPS, and the lower dot can be the faster one.
+        label = f"{label} ({number(result.tokens_per_s)} tokens/s)"
+    return mark_of(label, point, "pinned", result.roof.as_roof())
 
 
 def scene_of(marks: Iterable[Mark | None]) -> Scene | None:

@@ -6,22 +6,20 @@ from datetime import datetime, timezone
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from rooftop import events as ev
 from rooftop.hardware import throttle
 from rooftop.state.devices import DeviceState, Key
 from rooftop.state.metrics import METRICS
-from rooftop.state.runs import Run
 from rooftop.state.store import State, Store
-from rooftop.views.results import SCHEMA, RunResult, run_result
+from rooftop.views.results import SCHEMA, RunResult
+from rooftop.views.timeline import Timeline
+from rooftop.views.tried import Tried
 
 if TYPE_CHECKING:  # the dashboard loads this file, and must start quickly
     from rooftop.views.profile.report import Profile
 
 REAL_DATES = 1e8  # a log without dates counts from zero
-CUT_SHORT = "The recording does not hold the end of this run."
-_MOST_RUNS = 1000
 
 
 class Spread(Struct, frozen=True):
@@ -60,7 +58,8 @@ class Summary(Struct, frozen=True, kw_only=True):
     schema: int = SCHEMA
     seconds: float
     devices: list[DeviceSummary]
-    runs: list[RunResult]
+    runs: list[RunResult]  # each at its last setting
+    settings: list[RunResult] = []
     has_check: bool
     servers: list[ServerSummary] = []
     profile: "Profile | None" = None
@@ -129,40 +128,35 @@ def _count_served(store: Store, sample: ev.ServerSample, totals: dict[tuple[Key,
         total.busy_seconds += sample.seconds
 
 
-def summarise(events: Iterable[ev.Event], store: Store) -> Summary:
+def summarise(
+    events: Iterable[ev.Event], store: Store, tried: Tried | None = None, timeline: Timeline | None = None
+) -> Summary:
     from rooftop.views.profile.report import job_profile
 
+    tried = tried or Tried(store)
     tallies: defaultdict[Key, _Tally] = defaultdict(_Tally)
-    runs: list[RunResult] = []
     servers: dict[tuple[Key, str | None], ServerSummary] = {}
     began, has_check = None, False
-
-    def add_run(run: Run | None) -> None:
-        if run and len(runs) < _MOST_RUNS:
-            result = run_result(store, run, {})
-            runs.append(result if run.ended else replace(result, reason=CUT_SHORT))
-
     for event in events:
-        if isinstance(event, ev.RunStarted) and event.host in store.hosts:
-            add_run(store.hosts[event.host].active_run)
         store.apply(event)
         began = event.t if began is None else began
         if isinstance(event, ev.Sample):
             if device := store.devices.get((event.host, event.dev)):
                 tallies[device.key].add(device)
-        elif isinstance(event, ev.RunEnded):
-            if (run := store.hosts[event.host].run) and run.ended is event:
-                add_run(run)
+            if timeline:
+                timeline(event)
         elif isinstance(event, ev.ServerSample):
             _count_served(store, event, servers)
         elif isinstance(event, ev.CheckBegan):
             has_check = True
-    for host in store.hosts.values():
-        add_run(host.active_run)
+        else:
+            tried(event)
+    settings = tried.finish()
     return Summary(
         seconds=round(store.now - began, 3) if began is not None else 0,
         devices=[tallies[device.key].summary(store, device) for device in store.ordered()],
-        runs=runs,
+        runs=tried.runs,
+        settings=[each.result for each in settings],
         has_check=has_check,
         servers=list(servers.values()),
         profile=job_profile(store, store.job) if store.job else None,

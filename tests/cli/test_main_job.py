@@ -1,10 +1,12 @@
 """Real work on the CPU: from the dashboard, from `run` and `sweep`, and when things go wrong."""
 
+import contextlib
 import csv
 import importlib.metadata
 import os
 import signal
 import subprocess
+import sys
 
 import psutil
 import pytest
@@ -165,3 +167,52 @@ def test_the_tour_measures_labels_what_it_did_not_and_sums_up():
         assert "matmul: " in summary and "skipped" in summary
         screen.press("q")
         assert screen.ends() == 0
+
+
+@pytest.mark.load
+@pytest.mark.slow
+def test_a_recorded_tour_gives_the_verdict_that_was_seen_and_the_cpus_tour_offers_the_h100s(tmp_path):
+    def verdict(screen):
+        return screen.see(r"Decode made", 120).split("╯")[-1].split("←→")[0].split()
+
+    with dashboard("demo", *CPU, "--record", tmp_path / "tour", size=(80, 24)) as screen:
+        screen.see("rooftop demo --recorded")
+        screen.press("2")
+        seen = verdict(screen)
+        screen.press("h")
+        assert "H100" in screen.see("RECORDING")
+        screen.press("q")
+        assert screen.ends() == 0
+    with dashboard("replay", tmp_path / "tour", "--speed", 8, size=(80, 24)) as screen:
+        screen.see("RECORDING")
+        screen.press("2")
+        assert verdict(screen) == seen
+        screen.press("3")
+        screen.see("not in the recording")
+
+
+@pytest.mark.load
+@pytest.mark.slow
+def test_the_tour_names_a_busy_machine():
+    rooftop("run", "matmul", "--seconds", 0.1, *CPU, status=0)  # The roofs are measured while it is quiet.
+    with contextlib.ExitStack() as stack:
+        for _ in range(2 * len(os.sched_getaffinity(0))):
+            stack.callback(stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"])).kill)
+        with dashboard("demo", *CPU, size=(120, 24)) as screen:
+            screen.see("q quit")
+            screen.press("2")
+            assert "Not a fair test. The machine was busy: other programs took" in screen.see("Decode made", 200)
+
+
+@pytest.mark.load
+def test_quitting_prints_the_table_that_the_recording_gives(tmp_path):
+    with dashboard("--start", "decode", *SMALL, *CPU, "--record", tmp_path / "r") as screen:
+        screen.see(r"tokens/s, \d+% of the ceiling", 120)
+        screen.press(RIGHT)
+        screen.see_in("Roofline", "batch 2")
+        screen.press("q")
+        assert screen.ends() == 0
+        printed = b"".join(screen.bursts).rpartition(b"\x1b[?1049l")[2].decode().replace("\r", "")
+    table = printed[printed.index("decode model=tiny-30m") :]
+    assert [row.split()[0] for row in table.splitlines() if row.endswith(("memory", "overhead"))] == ["1", "2"]
+    assert table in rooftop("replay", tmp_path / "r", "--summary", status=0, env={"LANG": "C.UTF-8"}).stdout

@@ -63,7 +63,7 @@ def test_a_shared_result_is_marked_in_every_form(node, tmp_path):
     assert [row[:5] for row in rows if row.endswith("shared")] == ["GPU 1"]
     flags = [*BRIEF, "--share", "-g", 1, "--csv", "--plot", tmp_path / "p.svg"]
     (row,) = csv.DictReader(rooftop("sweep", "matmul", "size=256", *flags, **node).stdout.splitlines())
-    assert row["shared"] == "True" and "size=256 (shared)" in (tmp_path / "p.svg").read_text()
+    assert row["shared"] == "True" and "size 256, shared" in (tmp_path / "p.svg").read_text()
 
 
 def test_when_one_node_of_a_job_is_in_use_all_refuse_together(node):

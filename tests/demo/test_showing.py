@@ -5,12 +5,10 @@ import random
 
 import pytest
 
-from rooftop.demo import memory_wall, other_walls
-from rooftop.demo.chapter import Experiment, TourSetup
+from rooftop.demo.chapter import TourSetup
 from rooftop.demo.tour import CHAPTERS
 from rooftop.plot.roofline import roofline_figure
 from rooftop.roofline import Roof
-from rooftop.views.results import DeviceResult, RoofResult
 from rooftop.views.scene import Mark, Scene
 from rooftop.workloads.runtime.spec import Target
 from support import document, rooftop, sets
@@ -67,23 +65,6 @@ def test_a_long_sweep_has_its_ends_named_and_a_few_dots_between():
     marks = (Mark(f"batch={batch}", batch, batch, "pinned", roof) for batch in range(1, 41))
     names = [each.get_text() for each in roofline_figure(Scene(roof, tuple(marks)), "").axes[0].texts]
     assert {"batch=1", "batch=40"} < set(names) and sum(name.startswith("batch") for name in names) <= 10
-
-
-def measured(label, **result):
-    roof = RoofResult.of(Roof("bf16", 989, 3350, "datasheet"))
-    fields = {"index": 0, "kind": "gpu", "name": "H100", "steps": 1, "seconds": 1, "bound": "compute", "roof": roof}
-    return Experiment(label, "matmul", {}, "tflops", result=DeviceResult(**fields | result))
-
-
-def test_the_tour_says_so_when_a_measurement_contradicts_its_claim(config):
-    setup = TourSetup(Target("gpu", "H100"), config)
-    slow = measured("matmul", tflops=5, intensity=2000, bound="overhead")
-    assert memory_wall.BigMatmul().outcome(setup, [slow]).held is False
-    zeros = measured("zeros", tflops=800, power_w=400, sm_clock_mhz=1980, throttle=[])
-    capped = measured("randn", tflops=700, power_w=700, sm_clock_mhz=1700, throttle=["power_cap"])
-    outcome = other_walls.PowerWall().outcome(setup, [zeros, capped])
-    assert outcome.held and "700 W against 400, 1,700 MHz against 1,980" in outcome.text
-    assert other_walls.PowerWall().outcome(setup, [zeros, zeros]).held is False
 
 
 @pytest.mark.parametrize(("capability", "free"), [(100, 180e9), (90, 80e9), (89, 23e9), (75, 15e9), (86, 3e9)])

@@ -36,7 +36,7 @@ def download(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("target", [H100, CPU])
-def test_joined_dots_differ_in_one_setting(config, download, target):
+def test_compared_runs_differ_in_one_setting(config, download, target):
     setup, compared = TourSetup(target, config), set()
     for chapter in CHAPTERS:
         for before, after in itertools.pairwise(chapter.experiments(setup)):
@@ -44,7 +44,7 @@ def test_joined_dots_differ_in_one_setting(config, download, target):
                 one, other = (setup.plan(each.workload, each.given).params for each in (before, after))
                 (turned,) = (name for name in one | other if one.get(name) != other.get(name))
                 compared.add(turned)
-    assert compared == {"m", "batch", "context", "weights", "experts", "dtype"}
+    assert compared == {"m", "batch", "context", "weights", "experts"}
 
 
 def test_fewer_experts_read_fewer_of_the_same_weights(config, download):
@@ -77,9 +77,9 @@ def test_only_a_whole_download_of_a_suitable_size_writes_the_text(config, downlo
     download("huge", 120)
     download("no-weights", 36, files=["tokenizer.json"])
     download("encoder", 36, model_type="bert")
-    assert setup.real_model() is None
+    assert setup.downloaded_model() is None
     download("small", 8)
     download("near", 30)
+    setup = TourSetup(H100, config, setup.downloaded_model())
     plans = [setup.plan("decode", each.given) for each in memory_wall.FewerBytes().experiments(setup)[:3]]
     assert {(plan.params["model"], plan.checkpoint) for plan in plans} == {("org/near", "hub")}
-    assert TourSetup(H100, config, "org/tiny").real_model() == "org/tiny"

@@ -35,6 +35,7 @@ while time.monotonic() - began < 2:
 INPUTS = {  # these make the files that the commands read
     "train.py": lambda path: path.write_text(JOB),
     "run.jsonl.gz": lambda path: shutil.copy(DATA / "h100" / "five-jobs.jsonl.gz", path),
+    "tour.jsonl.gz": lambda path: shutil.copy(DATA / "h100" / "tour.jsonl.gz", path),
     "node.json": lambda path: shutil.copy(DATA / "report-1.json", path),
     "reports/": lambda path: path.mkdir() or shutil.copy(DATA / "report-1.json", path),
     "before.json": lambda path: path.write_text(rooftop("profile", TRACE, "--json", status=0).stdout),

@@ -12,7 +12,8 @@ from rooftop.logs.readings import Options
 from rooftop.session.replay import ReplaySession
 from rooftop.state.devices import HISTORY
 from rooftop.state.store import Store
-from rooftop.views.summary import CUT_SHORT, summarise
+from rooftop.views.summary import summarise
+from rooftop.views.tried import CUT_SHORT
 from support import DATA, eventually, rooftop
 
 T, SECONDS = 1_750_000_000, 2000
@@ -71,7 +72,7 @@ def test_a_run_that_was_cut_short_is_in_the_summary_with_what_it_reached(config,
     first_end = next(at for at, event in enumerate(events) if isinstance(event, ev.RunEnded))
     (tmp_path / "cut").write_bytes(b"".join(map(ev.encode, events[:first_end])))
     said = rooftop("replay", tmp_path / "cut", "--summary", status=0).stdout
-    assert re.search(r", cut short after [\d.]+ s: \w+-bound", said)
+    assert re.search(rf"\nGPU 0 +\d.*\n(?s:.*) failed: {CUT_SHORT}", said)
 
 
 @pytest.fixture

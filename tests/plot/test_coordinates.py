@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import itertools
 import json
 import math
 import re
@@ -9,18 +10,13 @@ from statistics import linear_regression
 from xml.etree import ElementTree
 
 import pytest
-from msgspec.structs import asdict
 
-from rooftop import events as ev
 from rooftop.plot import figures
-from rooftop.plot.chips import COLOURS
-from rooftop.plot.roofline import save_roofline
-from rooftop.plot.sweeps import save_sweep
+from rooftop.plot.figures import COLOURS
+from rooftop.plot.pictures import save_picture
 from rooftop.roofline import Roof
-from rooftop.state.store import Store
-from rooftop.views import summary
-from rooftop.views.results import Sweep, SweepRun
-from rooftop.views.scene import Ceiling, Mark, Scene, joined, pinned, scene_of
+from rooftop.views.pictures import Picture
+from rooftop.views.scene import Ceiling, Mark, Scene, joined
 from support import DATA, document, rooftop, sets
 
 H100 = Roof("bf16", 989, 3350, "datasheet")
@@ -57,6 +53,9 @@ class Chart:
         paths = [each for each in self.chart.iterfind("{*}g/{*}path") if re.search(style, each.get("style"))]
         return [re.findall(r"[ML] (\S+) (\S+)", each.get("d")) for each in paths]
 
+    def heights(self, style):
+        return [max(self.value("y", y) for _, y in path) for path in self.corners(style)]
+
     def lines(self, style):
         return [[(self.value("x", x), self.value("y", y)) for x, y in path] for path in self.corners(style)]
 
@@ -81,16 +80,17 @@ def counted(name):
     return [(flops / (moved or 1), flops / seconds / 1e12, moved / seconds / 1e9) for flops, moved, seconds in totals]
 
 
-def sweep_of(name):
-    runs = summary.summarise((ev.decode(json.dumps(each).encode()) for each in recorded(name)), Store()).runs
-    return Sweep(key=name, runs=[SweepRun(**asdict(run), value=run.label) for run in runs])
+def plotted(name, folder):
+    rooftop("replay", DATA / "h100" / f"{name}.jsonl.gz", "--plot", folder / "p.svg", status=0)
+    return (folder / "p.svg").read_text()
 
 
 def test_each_kind_of_dot_and_every_roof_is_at_its_figures(tmp_path):
     kinds = {"counted": (2, 5), "estimated": (30, 40), "predicted": (100, 300), "straggler": (900, 200)}
     marks = [Mark(kind, *place, kind, H100) for kind, place in kinds.items()]
     marks.append(Mark("mm", 500, 20, "operator", H100, share=0.4))
-    save_roofline(Scene(H100, tuple(marks), (Ceiling("measured", 680),), joined(marks[:2])), "", tmp_path / "p.svg")
+    scene = Scene(H100, tuple(marks), (Ceiling("measured", 680),), joined(marks[:2]))
+    save_picture(Picture("", "", scene), tmp_path / "p.svg")
     chart = Chart((tmp_path / "p.svg").read_text())
     fills = figures.DOT, "#ffffff", figures.MUTED, figures.ALARM, figures.COMPUTE
     assert [dot for fill in fills for dot in chart.dots(fill)] == near([*kinds.values(), (500, 20)])
@@ -104,20 +104,34 @@ def test_each_kind_of_dot_and_every_roof_is_at_its_figures(tmp_path):
     assert trail == near([(2, 5), (30, 40)]) and up_to_the_roof == near([(2, 5), (2, 6.7)])
 
 
-def test_a_sweeps_dots_are_at_its_counted_rates(tmp_path):
-    sweep = sweep_of("batch")
-    scene = scene_of(pinned(run.label, run.results[0]) for run in sweep.runs)
-    save_sweep(sweep, scene, tmp_path / "p.svg")
-    dots = Chart((tmp_path / "p.svg").read_text()).dots(figures.DOT)
-    assert len(dots) > 3 and dots == near((intensity, tflops) for intensity, tflops, _ in counted("batch"))
+def test_a_sweeps_dots_are_at_its_counted_rates_and_joined_in_order(tmp_path):
+    svg = plotted("batch", tmp_path)
+    dots = Chart(svg).dots(figures.DOT)
+    assert len(dots) == 5 and dots == near((intensity, tflops) for intensity, tflops, _ in counted("batch"))
+    assert Chart(svg).lines(f"stroke: {figures.DOT}") == [near(pair) for pair in itertools.pairwise(dots)]
+    assert "Decode of llama-3-8b on the H100" in svg and "batch 512 (28,658 tokens/s)" in svg
 
 
-def test_a_sweeps_bars_and_their_limit_are_at_its_counted_rates(tmp_path):
-    save_sweep(sweep_of("memory"), None, tmp_path / "p.svg")
-    chart = Chart((tmp_path / "p.svg").read_text(), logarithmic=False)
-    heights = [max(chart.value("y", y) for _, y in bar) for bar in chart.corners(f"fill: {figures.MEMORY}")]
-    assert heights and heights == near(gb_per_s for _, _, gb_per_s in counted("memory"))
-    assert [chart.value("y", y) for _, y in chart.corners("dasharray")[0]] == near([3350, 3350])
+def test_quantised_weights_are_bars_of_tokens_under_their_ceilings(tmp_path):
+    chart = Chart(plotted("weights", tmp_path), logarithmic=False)
+    assert chart.heights(f"fill: {figures.MEMORY}") == near([186, 325, 392], rel=0.004)  # by the H100's own sheet
+    assert chart.heights(f"fill: {figures.GRID}") == near([3350 / 15.02, 3350 / 7.52, 3350 / 4.0], rel=0.004)
+
+
+def test_the_power_wall_has_power_and_clock_beside_the_rate(tmp_path):
+    svg = plotted("fill", tmp_path)
+    rate, power, clock = (Chart(svg, place, logarithmic=False) for place in range(3))
+    assert rate.heights(f"fill: {figures.COMPUTE}") == near(tflops for _, tflops, _ in counted("fill"))
+    assert power.heights("fill: #d6336c") == near([700, 456], rel=0.01)
+    assert clock.heights("fill: #0e8f9c") == near([1358, 1650], rel=0.025)
+    assert [each.heights(f"fill: {figures.GRID}")[0] for each in (rate, power, clock)] == near([989, 700, 1980])
+
+
+def test_other_peoples_work_is_drawn_over_time(tmp_path):
+    svg = plotted("five-jobs", tmp_path)
+    (curve,) = Chart(svg, place=1, logarithmic=False).lines(f"stroke: {figures.MEMORY}")
+    assert [rate for at, rate in curve if 49.4 < at < 51.6][-1] == pytest.approx(2424, rel=0.02)  # the job in a graph
+    assert "estimates from counters" in svg
 
 
 def test_predictions_are_at_their_figures_under_their_own_roofs(tmp_path):

@@ -9,7 +9,7 @@ import pytest
 from fixed_events import END, control_of, shown
 
 from rooftop import events as ev
-from rooftop.demo.tour import Tour
+from rooftop.demo.live import LiveTour
 from rooftop.events.commands import Retune, Start, Stop
 from rooftop.tui.frame import draw_frame
 from rooftop.tui.keys import bindings, load
@@ -19,7 +19,7 @@ from support import footer, panel
 
 def start_tour(config, gpus=1):
     control = control_of(config, fixed_events.idle(gpus))
-    control.ui.tour = Tour(control.session, None)
+    control.ui.tour = LiveTour(control.session, None)
     return control
 
 
@@ -66,7 +66,7 @@ def test_the_tour_has_keys_of_its_own(config):
     assert control.ui.tour.place == 3 and "←→ chapter  Space play  r again" in footer(shown(control))
     control.press("?")
     keys = panel(shown(control), "Help")
-    assert "measure again" in keys and "start a workload" not in keys
+    assert "this chapter again" in keys and "start a workload" not in keys
     control.press("end")
     assert "← back  w save the picture  Esc dashboard" in footer(shown(control))
     control.press("escape")
@@ -77,9 +77,9 @@ def test_the_tour_has_keys_of_its_own(config):
 def test_the_chapter_on_links_has_bars_in_place_of_a_roofline(config, gpus):
     control = start_tour(config, gpus)
     control.press("9")
-    assert ("NVLink" if gpus > 1 else "PCIe") in panel(shown(control), "Bandwidth")
+    assert "memory's roof" in panel(shown(control), "Bandwidth over " + ("NVLink" if gpus > 1 else "PCIe"))
     control.press("w")
-    assert "no roofline to save" in control.ui.messages.current.text
+    assert "no picture to save" in control.ui.messages.current.text
 
 
 def test_a_suspended_tour_runs_nothing_and_resumes_at_its_chapter(config):

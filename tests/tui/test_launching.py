@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from launching import launches, pretend_workers
 from rooftop import events as ev
-from rooftop.demo.tour import Tour
+from rooftop.demo.live import LiveTour
 from support import DOWN, dashboard, panel
 
 JOB = ev.Process(4100, "ada", "python train.py", 19 * GIB)
@@ -118,7 +118,7 @@ def test_a_shared_workload_says_so_and_raises_no_roof(config):
 )
 def test_the_tour_measures_a_link_on_the_gpus_that_it_was_given(config, gpus, devs, started):
     control = control_of(config, node(gpus))
-    control.ui.tour = Tour(control.session, None, devs=devs)
+    control.ui.tour = LiveTour(control.session, None, devs=devs)
     control.press("9")
     start = control.session.sent[-1]
     assert (start.workload, *start.devs) == started and start.if_in_use

@@ -7,7 +7,7 @@ import pytest
 from fixed_events import END, control_of, shown
 
 from rooftop import events as ev
-from rooftop.demo.tour import Tour
+from rooftop.demo.live import LiveTour
 from rooftop.tui.drawing.canvas import Box, Canvas
 from rooftop.tui.frame import draw_frame
 from rooftop.tui.panels.layout import Panel, Priority, Rows, arrange
@@ -60,7 +60,7 @@ def state_of(thing, seen):
 def test_drawing_changes_no_state(config, events, screen):
     control = control_of(config, events())
     if screen == "tour":
-        control.ui.tour = Tour(control.session, None)
+        control.ui.tour = LiveTour(control.session, None)
     elif screen != "main":
         control.ui.overlay, control.ui.overlay_scroll = screen, 1000
     control.session.emit(ev.Notice("Not seen yet.", t=END))

@@ -52,8 +52,9 @@ def scene_after(config, *settings, keys=""):
 
 def test_the_trail_names_each_stop_by_the_knobs_that_were_turned(config):
     scene = scene_after(config, (1, "full"), (8, "full"), (8, "int4"))
-    assert [mark.label for mark in scene.marks] == ["batch 1", "batch 8, weights full", "weights int4"]
-    assert scene.trail == joined(scene.marks) and scene.large_mark is scene.marks[-1]
+    assert [mark.label for mark in scene.marks] == ["batch 1", "batch 8, full weights", "int4 weights"]
+    assert scene.large_mark is scene.marks[-1]
+    assert scene.trail == joined(scene.marks[:2])  # Weights have no order, so no line leads to int4.
 
 
 def test_turning_a_knob_back_adds_no_stop_and_c_clears_the_trail(config):

@@ -109,7 +109,7 @@ def stop_check(ui: UiState) -> None:
 
 
 def start_tour(ui: UiState, auto: bool = False, model: str | None = None) -> None:
-    from rooftop.demo.tour import Tour  # loaded when needed, for a quick start
+    from rooftop.demo.live import LiveTour  # loaded when needed, for a quick start
     from rooftop.session.local import LocalSession
 
     if not isinstance(ui.session, LocalSession):
@@ -118,7 +118,8 @@ def start_tour(ui: UiState, auto: bool = False, model: str | None = None) -> Non
 
     def start(devices: list[DeviceState], share: bool) -> None:
         try:
-            ui.tour = Tour(ui.session, ui.view.device, auto, model, tuple(each.info.dev for each in devices), share)
+            devs = tuple(each.info.dev for each in devices)
+            ui.tour = LiveTour(ui.session, ui.view.device, auto, model, devs, share)
         except Failure as error:
             ui.messages.show(str(error), "error")
 
@@ -127,6 +128,22 @@ def start_tour(ui: UiState, auto: bool = False, model: str | None = None) -> Non
     free = use.free(usable)
     offer = (f"take the tour on {use.names(free)}", lambda: start(free, share=False)) if free else None
     _confirm_if_in_use(ui, usable, "The tour", lambda share: start(usable, share), offer)
+
+
+def show_recorded_tour(ui: UiState) -> None:
+    """A replay waits under its own tour."""
+    if ui.replay and ui.recorded_tour:
+        ui.tour, ui.replay.paused = ui.recorded_tour, True
+
+
+def switch_to_h100(ui: UiState) -> None:
+    from rooftop.demo.recorded import H100, recorded_tour  # loaded when needed, for a quick start
+    from rooftop.logs.recording import Recording
+
+    assert ui.tour
+    if ui.tour.offers_recording and (recorded := recorded_tour(Recording(H100), ui.session.config)):
+        ui.tour.close()
+        recorded.auto, ui.tour = ui.tour.auto, recorded
 
 
 def go_to_chapter(ui: UiState, index: int) -> None:
@@ -159,4 +176,6 @@ def leave_check_or_tour(ui: UiState) -> None:
         ui.check.stop.set()
     if ui.tour:
         ui.tour.close()
+        if ui.replay:
+            ui.replay.paused = False
     ui.check = ui.tour = None

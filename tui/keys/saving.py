@@ -1,4 +1,4 @@
-"""Saving what is on the screen: the roofline, or a check's report."""
+"""Saving what is on the screen: its picture, or a check's report."""
 
 import itertools
 import threading
@@ -7,8 +7,10 @@ from pathlib import Path
 
 from rooftop.common.errors import Failure
 from rooftop.common.files import write_whole
+from rooftop.state.devices import DeviceState
 from rooftop.tui.model import scenes
 from rooftop.tui.model.ui import UiState
+from rooftop.views.pictures import Picture, subject_of, unchanged_in
 from rooftop.views.scene import Scene
 
 
@@ -29,32 +31,42 @@ def save_numbered(ui: UiState, pattern: str, write: Callable[[Path], None]) -> N
     threading.Thread(target=save, name="saving").start()
 
 
-def _scene_on_screen(ui: UiState) -> Scene | None:
+def _picture_of_dashboard(ui: UiState, device: DeviceState) -> Picture:
+    scene = scenes.dashboard_scene(ui.view, device)
+    shows_ours = not device.served and any(mark.kind in ("counted", "visited") for mark in scene.marks)
+    if shows_ours and (plans := [stop.plan for stop in device.trail.stops]):
+        title = subject_of([(plan.workload, plan.params) for plan in plans], [device.info.name])
+        return Picture(title, unchanged_in([plan.params for plan in plans]), scene)
+    served = [("serving", {"model": each.info.model}) for each in device.servers if each.info.model]
+    return Picture(subject_of(served, [device.info.name]), "", scene)
+
+
+def _picture_on_screen(ui: UiState) -> Picture | None:
     if ui.profile and ui.profile.profile:
-        from rooftop.views.profile.cells import scene_of_profile
+        from rooftop.views.profile.cells import picture_of_profile  # loaded when needed, for a quick start
 
-        return scene_of_profile(ui.profile.profile)
+        return picture_of_profile(ui.profile.profile)
     if ui.tour:
-        from rooftop.tui.model.tour_scenes import tour_scene  # loaded when needed, for a quick start
+        from rooftop.tui.model.tour_pictures import tour_picture  # likewise
 
-        return tour_scene(ui.tour)
-    if not ui.view.device:
+        return tour_picture(ui.tour)
+    if not (device := ui.view.device):
         return None
     if ui.check:
-        return scenes.check_scene(ui.view.store, ui.view.device)
-    return scenes.dashboard_scene(ui.view, ui.view.device)
+        return Picture(f"The check of the {device.info.name}", "", scenes.check_scene(ui.view.store, device))
+    return _picture_of_dashboard(ui, device)
 
 
 def save_picture(ui: UiState) -> None:
-    scene, device = _scene_on_screen(ui), ui.profile.device if ui.profile else ui.view.device
-    if not scene or not scene.roof.ridge or not device:
-        ui.messages.show("There is no roofline to save yet.")
+    picture = _picture_on_screen(ui)
+    if not picture or (isinstance(picture.content, Scene) and not picture.content.roof.ridge):
+        ui.messages.show("There is no picture to save yet.")
         return
 
     def write(path: Path) -> None:
-        from rooftop.plot.roofline import save_roofline
+        from rooftop.plot import pictures
 
-        save_roofline(scene, f"Roofline of the {device.info.name}", path)
+        pictures.save_picture(picture, path)
 
     save_numbered(ui, "roofline-{}.png", write)
 

@@ -31,6 +31,7 @@ class UiState:
         self.messages = Messages(session, errors_expire=replay is not None)
         self.check: LiveCheck | None = None
         self.tour: Tour | None = None
+        self.recorded_tour: Tour | None = None  # the one that a replay holds
         self.profile: ProfileUi | None = None
         self.overlay: Overlay | None = None
         self.overlay_scroll = 0

@@ -32,7 +32,7 @@ def draw_step_chart(canvas: Canvas, box: Box, seconds: Sequence[float]) -> None:
     if inside.height < 1 or inside.width < 1:
         return
     shown = seconds[-2 * inside.width :]
-    end = canvas.put(inside.x, inside.y, duration(shown[-1]), "strong", inside.width)
+    end = canvas.put(inside.x, inside.y, f"latest {duration(shown[-1])}", "strong", inside.width)
     longest = f"longest {duration(max(shown))}"
     if end + len(longest) < inside.x + inside.width:
         canvas.put(inside.x + inside.width - len(longest), inside.y, longest, "muted")
@@ -42,7 +42,8 @@ def draw_step_chart(canvas: Canvas, box: Box, seconds: Sequence[float]) -> None:
 def draw_lines(canvas: Canvas, box: Box, lines: Sequence[LineResult], scroll: int | None = None) -> int:
     """Returns how many rows it can scroll. With no `scroll`, it is cut to fit."""
     limit = max(0, len(lines) - (box.height - 2))
-    inside = canvas.frame(box, [("Lines", "strong")], right="press l for all" if limit and scroll is None else "")
+    title = [("Lines", "strong"), (" · by Python's time", "muted")]
+    inside = canvas.frame(box, title, right="press l for all" if limit and scroll is None else "")
     shown = lines[min(scroll or 0, limit) :][: inside.height]
     rows = [line_cells(each) for each in shown]
     place_width = min(_LONGEST_PLACE, max((len(row[1]) for row in rows), default=0))

@@ -1,32 +1,34 @@
-"""The guided tour: a claim, what is predicted and measured, and the roofline."""
+"""The guided tour: a claim, what is predicted and measured, the picture that shows it, and the verdict."""
 
-import copy
-import dataclasses
 from typing import NamedTuple
 
 from rooftop.common import text
 from rooftop.common.text import number, whole
-from rooftop.demo.chapter import Experiment, Outcome
+from rooftop.demo.chapter import Outcome
+from rooftop.demo.experiment import Experiment
+from rooftop.demo.recorded import NOT_RECORDED
 from rooftop.demo.tour import CHAPTERS, Tour
 from rooftop.models.finding import short_name
-from rooftop.roofline import share
-from rooftop.state.runs import DeviceRun
-from rooftop.tui.drawing.canvas import Box, Canvas, Span, bar, wrap
+from rooftop.tui.drawing.canvas import Box, Canvas, Span, wrap
 from rooftop.tui.model.glide import Glide
-from rooftop.tui.model.tour_scenes import LETTERS, figure_of, is_running, tour_scene, unit_of
+from rooftop.tui.model.tour_pictures import LETTERS, ceiling_of, tour_content, unit_of
 from rooftop.tui.panels import bars
+from rooftop.tui.panels.bar_charts import draw_charts
 from rooftop.tui.panels.generated import draw_generated
 from rooftop.tui.panels.history import draw_history
 from rooftop.tui.panels.roofline import draw_roofline
+from rooftop.views.scene import Scene
 
 _LEADS = {True: ("As claimed.", "good"), False: ("Not as claimed.", "warn"), None: ("", "")}
+_OFFER = "This is your CPU. For an H100's tour, press h or run rooftop demo --recorded."
+_VERDICT_ROWS = 3
 _LEAST_TEXT_WIDTH = 34
 _EXPLANATION = (  # a lead, its style, the rest of its sentence, and more for a tall screen
     ("↑ Up is speed:", "strong", "trillions of operations a second.", "Each tick is ten times the last."),
     ("→ Right is reuse:", "strong", "operations for each byte fetched.", ""),
     ("Under the slope,", "memory_bold", "the chip waits for memory.", "More reuse is more speed."),
     ("Under the flat roof,", "compute_bold", "arithmetic is the limit.", "More reuse gains nothing."),
-    ("A dot", "dot", "is a program, measured here.", "The gap above it is speed left unused."),
+    ("A dot", "dot", "is a program, as measured.", "The gap above it is speed left unused."),
 )
 
 
@@ -36,33 +38,21 @@ class Card(NamedTuple):
     detail: str
 
 
-def _ceiling(tour: Tour, experiment: Experiment) -> float | None:
-    """What the roofline allows, in the experiment's own unit."""
-    device = tour.device_of(experiment)
-    if not device or not experiment.plan:
-        return None
-    cost = experiment.plan.cost
-    if cost.link:
-        return device.link_roof(cost.link)[1]
-    amounts = {"tflops": cost.flops / 1e12, "memory_gb_per_s": cost.bytes / 1e9, "tokens_per_s": cost.tokens}
-    return share(amounts[experiment.figure], device.roof(cost.dtype).step_seconds(cost))
-
-
 def _now(tour: Tour, experiment: Experiment) -> float | str:
-    """Its figure, or in words why there is none yet."""
-    if figure := figure_of(tour, experiment):
-        return figure
+    """Returns its figure, or in words why there is none."""
+    if rate := experiment.rate:
+        return rate
     if experiment.is_over:
-        return "not run"
-    return "starting" if tour.running and tour.running[0] is experiment else "…"
+        return NOT_RECORDED if experiment.reason == NOT_RECORDED else "not run"
+    return "starting" if tour.running is experiment else "…"
 
 
 def _card(tour: Tour, experiment: Experiment, letter: str, width: int) -> Card:
-    now, ceiling = _now(tour, experiment), _ceiling(tour, experiment)
+    now, ceiling = _now(tour, experiment), ceiling_of(tour, experiment)
     unit, scale = unit_of(experiment, ceiling if isinstance(now, str) else now)
     if experiment.result:
         glyph = letter, "brand"
-    elif is_running(tour, experiment):
+    elif tour.running is experiment:
         glyph = "●", "dot"
     else:
         glyph = "+", "muted"
@@ -76,12 +66,14 @@ def _card(tour: Tour, experiment: Experiment, letter: str, width: int) -> Card:
         details += [f"{whole(result.power_w)} W", f"{whole(result.sm_clock_mhz)} MHz"]
     while len(details) > 1 and len(", ".join(details)) > width:
         details.pop()
-    return Card([glyph, (f" {experiment.label}", "strong")], figures, experiment.reason or ", ".join(details))
+    reason = "" if now == NOT_RECORDED else experiment.reason
+    return Card([glyph, (f" {experiment.label}", "strong")], figures, reason or ", ".join(details))
 
 
 def _draw_cards(tour: Tour, canvas: Canvas, box: Box) -> None:
     experiments = tour.experiments[tour.place]
-    inside = canvas.frame(box, [("Measured here" if experiments else "From the catalogue", "strong")])
+    source = "From the recording" if tour.is_recorded else "Measured here"
+    inside = canvas.frame(box, [(source if experiments else "From the catalogue", "strong")])
     cards = [_card(tour, each, letter, inside.width - 2) for each, letter in zip(experiments, LETTERS, strict=False)]
     references = CHAPTERS[tour.place].references(tour.setup)
     cards += [Card([("○ ", "muted"), (each.label, "")], [(each.figure, "")], each.source) for each in references]
@@ -110,89 +102,86 @@ def _draw_explanation(canvas: Canvas, box: Box) -> None:
         inside = rest.cut_top(1)[1] if is_roomy else rest
 
 
-def _as_finished(device_run: DeviceRun) -> DeviceRun:
-    """With the mean rate, as on its card, and all of its text: a fast model has filled its context and begun again."""
-    finished = copy.copy(device_run)
-    finished.live = device_run.mean
-    finished.text = dataclasses.replace(device_run.text, cursor=len(device_run.text.whole))
-    return finished
-
-
 def _draw_texts(canvas: Canvas, box: Box, writers: list[Experiment]) -> None:
-    """Side by side, or only the latest where they would be too narrow."""
+    """They stand side by side, or only the latest does where they would be too narrow."""
     if box.width < _LEAST_TEXT_WIDTH * len(writers):
-        writers = [next((each for each in reversed(writers) if each.device_run), writers[0])]
+        writers = [next((each for each in reversed(writers) if each.work), writers[0])]
     for experiment, place in zip(writers, box.columns(len(writers)), strict=True):
-        if experiment.plan and experiment.device_run and not experiment.reason:
-            shown = _as_finished(experiment.device_run) if experiment.result else experiment.device_run
-            draw_generated(canvas, place, shown, experiment.label, str(experiment.plan.params["prompt"]))
+        if experiment.plan and experiment.work:
+            draw_generated(canvas, place, experiment.work, experiment.label, str(experiment.plan.params["prompt"]))
         else:
             canvas.frame(place, [(experiment.label, "muted")])
 
 
-def _draw_link_bars(tour: Tour, canvas: Canvas, box: Box, experiments: list[Experiment]) -> None:
-    device = tour.device
-    link, rate = device.link_roof("host" if tour.setup.has_no_peer else "peer")
-    rows = [("memory", device.roof("").memory_gb_per_s, "memory"), (link, rate, "muted")]
-    rows += [
-        (experiment.given["bytes"], now, "interconnect")
-        for experiment in experiments
-        if not isinstance(now := _now(tour, experiment), str)
-    ]
-    known = [(name, value, style) for name, value, style in rows if value]
-    inside = canvas.frame(box, [("Bandwidth", "strong"), (" · GB/s", "muted")]).inset(0, 1)
-    top, step = max((value for _, value, _ in known), default=1), 2 if inside.height >= 9 else 1
-    for y, (name, value, style) in zip(range(inside.y, inside.y + inside.height, step), known, strict=False):
-        gauge = bar(value / top, inside.width - 17, style)
-        canvas.spans(inside.x, y, [(f"{name[:8]:9}", ""), *gauge, (f"{number(value):>8}", "strong")], inside.width)
+def _draw_strip(tour: Tour, canvas: Canvas, box: Box) -> None:
+    """It follows a run, and then holds that run's means, since the device is idle while they are discussed."""
+    experiments = [each for each in tour.experiments[tour.place] if each.rate and not each.on_cpu]
+    dtype, is_fresh = tour.setup.target.usual_dtype, tour.store.state(tour.device) == "ok"
+    if experiments and (latest := experiments[-1]).seen and latest.plan:
+        is_fresh = is_fresh or latest.is_over or tour.is_recorded
+        draw_history(canvas, box, latest.seen, latest.plan.cost.dtype, is_fresh, latest.label)
+    elif not tour.is_recorded:
+        draw_history(canvas, box, tour.device, dtype, is_fresh)
 
 
-def _draw_outcome(tour: Tour, canvas: Canvas, box: Box, outcome: Outcome | None) -> None:
+def _verdict(tour: Tour, outcome: Outcome | None) -> tuple[Span, Span]:
+    """Returns its lead and its words, each with a style."""
     if outcome:
-        lead, style = _LEADS[outcome.held]
-        canvas.paragraph(box, f"{lead} {outcome.text}".strip())
-        canvas.put(box.x, box.y, lead, style, box.width)
-    elif running := tour.running:
-        device = tour.device_of(running[0])
-        stage = device.device_run.stage if device and device.device_run else None
-        doing = f"{stage.text} {text.percent(stage.share) if stage.share else ''}" if stage else "measuring"
-        canvas.paragraph(box, f"{running[0].label}: {doing}", "muted")
+        return (outcome.caveat, "warn") if outcome.caveat else _LEADS[outcome.held], (outcome.text, "")
+    if not (running := tour.running):
+        return ("", ""), ("", "")
+    doing = "playing the recording" if tour.is_recorded else "measuring"
+    if stage := running.work.stage if running.work else None:
+        doing = f"{stage.text} {text.percent(stage.share) if stage.share else ''}"
+    return ("", ""), (f"{running.label}: {doing}", "muted")
+
+
+def _draw_picture(tour: Tour, glide: Glide, canvas: Canvas, box: Box) -> None:
+    content = tour_content(tour)
+    if isinstance(content, Scene):
+        has_legend = tour.place and tour.experiments[tour.place] and box.width > 60
+        legend = "+ ceiling  A measured" if has_legend else ""
+        draw_roofline(canvas, box, glide.applied_to(content), "The roof appears once it has been measured.", legend)
+    else:
+        draw_charts(canvas, box, content, "…" if tour.running else text.ABSENT)
 
 
 def _draw_chapter(tour: Tour, glide: Glide, canvas: Canvas, body: Box) -> None:
     chapter, experiments = CHAPTERS[tour.place], tour.experiments[tour.place]
-    claimed = chapter.claim_on(tour.setup)
-    claim_width = min(100, body.width - 2)
-    gap = 1 if body.height > 26 else 0
-    claim, body = body.cut_top(len(wrap(claimed, claim_width)) + gap)
-    canvas.paragraph(claim.inset(1)._replace(width=claim_width), claimed)
     writers = [each for each in experiments if each.plan and each.plan.checkpoint]
-    is_opening, is_tall = tour.place == 0, body.height >= 30
+    is_opening, gap = tour.place == 0, 1 if body.height > 26 else 0
+    claim = body.inset(1)._replace(width=min(100, body.width - 2))
+    rest = canvas.paragraph(claim, chapter.claim_on(tour.setup))
+    if is_opening and tour.offers_recording:
+        rest = canvas.paragraph(rest, _OFFER, "key")
+    body = body.cut_top(claim.height - rest.height + gap)[1]
+    is_tall = body.height >= 30
     body, below = body.cut_bottom(0 if is_opening or not is_tall or not experiments else 9 if writers else 7)
-    stage, words = body.cut_bottom(3)
-    cards, picture = stage.cut_left(32 if stage.width < 110 else 38)
+    (lead, lead_style), (words, style) = _verdict(tour, tour.outcome(tour.place))
+    verdict = f"{lead} {words}".strip()
+    stage, place = body.cut_bottom(max(_VERDICT_ROWS, len(wrap(verdict, body.width - 2))))
+    canvas.paragraph(place.inset(1), verdict, style)
+    canvas.put(place.x + 1, place.y, lead, lead_style, place.width - 2)
+    # Bars carry their own names and figures, so on a narrow screen they need cards only for what else there is to say.
+    has_more = chapter.references(tour.setup) or any(each.reason for each in experiments)
+    needs_cards = chapter.form == "roofline" or stage.width >= 110 or has_more
+    cards, picture = stage.cut_left(0 if not needs_cards else 32 if stage.width < 110 else 38)
     if writers and not is_tall:
         picture, below = picture.cut_bottom(4)
     if is_opening:
         explanation, cards = cards.cut_bottom(8 if cards.height >= 28 else 0)
         _draw_explanation(canvas, explanation)
     _draw_cards(tour, canvas, cards)
-    if scene := tour_scene(tour):
-        legend = "+ ceiling  A measured" if experiments and not is_opening and picture.width > 60 else ""
-        draw_roofline(canvas, picture, glide.applied_to(scene), "The roof appears once it has been measured.", legend)
-    else:
-        _draw_link_bars(tour, canvas, picture, experiments)
-    _draw_outcome(tour, canvas, words.inset(1), tour.outcome(tour.place))
+    _draw_picture(tour, glide, canvas, picture)
     if writers:
         _draw_texts(canvas, below, writers)
-    else:
-        fresh = tour.session.store.state(tour.device) == "ok"
-        draw_history(canvas, below, tour.device, tour.setup.target.usual_dtype, fresh)
+    elif below.height:
+        _draw_strip(tour, canvas, below)
 
 
 def _draw_summary(tour: Tour, canvas: Canvas, body: Box) -> None:
     picture, gists = body.cut_bottom(6 if body.height > 26 else 5)
-    if scene := tour_scene(tour):
+    if isinstance(scene := tour_content(tour), Scene):
         draw_roofline(canvas, picture, scene, "Nothing was measured. Press Home to begin.")
     for place in range(1, len(CHAPTERS)):
         side, row = divmod(place - 1, 5)
@@ -215,15 +204,17 @@ def draw_tour(canvas: Canvas, tour: Tour, glide: Glide, keys: list[tuple[str, st
         body = body.cut_top(1)[1]
     title, body = body.cut_top(1)
     if tour.at_end:
-        where, heading, badge = "tour, summary", "All of it on one roofline", ""
+        where, heading = "tour, summary", "All of it on one roofline"
         aside = "! not as claimed" if _has_refuted_claim(tour) else ""
         _draw_summary(tour, canvas, body)
     else:
         where, heading = "tour", CHAPTERS[tour.place].title
         if tour.place:
             where, heading = f"tour {tour.place} of {len(CHAPTERS) - 1}", f"{tour.place}. {heading}"
-        badge, aside = "AUTO" if tour.auto else "", ""
+        aside = ""
         _draw_chapter(tour, glide, canvas, body)
-    bars.draw_header(canvas, top, tour.session.store, tour.device, where, badge)
+    states = ("RECORDING", tour.is_recorded), ("AUTO", tour.auto and not tour.at_end)
+    badge = ", ".join(word for word, is_so in states if is_so)
+    bars.draw_header(canvas, top, tour.store, tour.device, where, badge, with_load=not tour.is_recorded)
     canvas.put(title.x + 1, title.y, heading, "key", title.width - 2)
     bars.draw_keys(canvas, foot, keys, aside)

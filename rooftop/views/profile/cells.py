@@ -6,6 +6,7 @@ from typing import NamedTuple
 from rooftop.common import text
 from rooftop.common.text import number, percent, plural, size
 from rooftop.roofline import share
+from rooftop.views.pictures import Picture
 from rooftop.views.profile.advice import HOW_TO_COUNT
 from rooftop.views.profile.findings import place
 from rooftop.views.profile.operators import OperatorResult, grouped, is_from_cache, short_name
@@ -167,3 +168,8 @@ def scene_of_profile(profile: Profile, most_operators: int = 10) -> Scene | None
         )
         trail = joined(mark for mark in reversed(marks) if mark.kind != "operator")
     return Scene(roof, tuple(marks), trail=trail)
+
+
+def picture_of_profile(profile: Profile) -> Picture | None:
+    scene = scene_of_profile(profile)
+    return Picture(f"{profile.title[:70]} on {profile.device.name}", "", scene) if scene else None

@@ -26,7 +26,7 @@ def _draw_scene(canvas: Canvas, box: Box, scene: Scene, invitation: str) -> None
     _name_upright_axis(plot, scene)
     dots = draw_dots(plot, scene)
     if scene.headline:
-        draw_headline(plot, scene.headline)
+        draw_headline(plot, scene.headline, may_go_under=not scene.fitted)
     elif invitation:
         draw_invitation(plot, invitation)
     name_dots(plot, scene, dots)

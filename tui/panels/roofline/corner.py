@@ -32,12 +32,13 @@ def _put_under_flat_roof(plot: Plot, rows: list[Span]) -> bool:
     return top > plot.roof_row + 2 and _put_if_free(plot, plot.right - width, top, boxed)
 
 
-def draw_headline(plot: Plot, headline: Headline) -> None:
-    """As large as leaves the roof and the dots clear."""
+def draw_headline(plot: Plot, headline: Headline, may_go_under: bool) -> None:
+    """It is as large as leaves the roof and the dots clear."""
     captions = [[f"{headline.unit}, {headline.subject}"], [headline.unit, headline.subject]]
     *digits, plain = sizes_of(headline.number, plot.canvas.ascii_only)
     choices = [(_put_above_slope, lines) for lines in digits]
-    choices += [(_put_under_flat_roof, lines) for lines in digits[-1:]]
+    if may_go_under:
+        choices += [(_put_under_flat_roof, lines) for lines in digits[-1:]]
     for put, lines in [*choices, (_put_above_slope, plain)]:
         for caption in captions if headline.subject else [[headline.unit]]:
             if put(plot, [*((line, "dot") for line in lines), *((line, "strong") for line in caption)]):
