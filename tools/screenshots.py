@@ -1,9 +1,10 @@
-"""Makes the docs' screenshots from the recordings of real H100s: .venv/bin/python tools/screenshots.py"""
+"""Makes the docs' screenshots and plots from the recordings of real H100s: .venv/bin/python tools/screenshots.py"""
 
+import subprocess
 import sys
 from pathlib import Path
 
-from terminal_picture import picture_of
+from terminal_picture import picture_of, rows_of
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT / "tests"))
@@ -11,12 +12,13 @@ sys.path.insert(0, str(ROOT / "tests"))
 from stand.terminal import Terminal  # noqa: E402
 
 H100 = ROOT / "tests" / "data" / "h100"
+ROOFTOP = str(Path(sys.executable).with_name("rooftop"))
 SIZE = 112, 36
 RIGHT = "\x1b[C"
 
 
 def started(*arguments: object) -> Terminal:
-    return Terminal([str(Path(sys.executable).with_name("rooftop")), *map(str, arguments)], SIZE, NO_COLOR="")
+    return Terminal([ROOFTOP, *map(str, arguments)], SIZE, NO_COLOR="")
 
 
 def wait_for(terminal: Terminal, pattern: str) -> None:
@@ -26,9 +28,7 @@ def wait_for(terminal: Terminal, pattern: str) -> None:
 
 def save(terminal: Terminal, name: str) -> None:
     terminal.wait(1)  # for the rest of the frame
-    screen = terminal.screen
-    rows = [[screen.buffer[y][x] for x in range(screen.columns)] for y in range(screen.lines)]
-    picture_of(rows).save(ROOT / "docs" / name, optimize=True)
+    picture_of(rows_of(terminal.screen)).save(ROOT / "docs" / name, optimize=True)
     print(f"Saved docs/{name}")
 
 
@@ -43,6 +43,9 @@ def main() -> None:
     with started("profile", H100 / "resnet-starved.json.gz") as terminal:
         wait_for(terminal, "waits for the DataLoader")
         save(terminal, "profile.png")
+    for name in ("batch", "weights", "fill"):
+        plot = ["--plot", str(ROOT / "docs" / f"{name}.png"), "--force"]
+        subprocess.run([ROOFTOP, "replay", H100 / f"{name}.jsonl.gz", *plot], check=True, stdout=subprocess.DEVNULL)
 
 
 if __name__ == "__main__":

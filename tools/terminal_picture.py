@@ -5,7 +5,7 @@ from pathlib import Path
 
 import matplotlib
 from PIL import Image, ImageColor, ImageDraw, ImageFont
-from pyte.screens import Char
+from pyte.screens import Char, Screen
 
 Rows = list[list[Char]]
 
@@ -56,6 +56,10 @@ def _cell(char: Char) -> Image.Image:
     cell = Image.new("RGB", (WIDTH, HEIGHT), paper)
     cell.paste(ImageColor.getrgb(ink), mask=_coverage(char.data or " ", char.bold))
     return cell
+
+
+def rows_of(screen: Screen) -> Rows:
+    return [[screen.buffer[y][x] for x in range(screen.columns)] for y in range(screen.lines)]
 
 
 def picture_of(rows: Rows) -> Image.Image:
