@@ -1,5 +1,6 @@
 """What a chapter is made of."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -81,6 +82,12 @@ class TourSetup:
         while wanted > 1 and not self.plan("decode", given | {key: str(wanted)}):
             wanted //= 2
         return wanted
+
+
+def no_gains(done: Sequence[Experiment]) -> list[str]:
+    """Returns a clause for each run that should have been faster than the one before it, and was not."""
+    pairs = itertools.pairwise(done)
+    return [f"{b.label} ran no faster than {a.label}" for a, b in pairs if b.value <= (1 + SAME) * a.value]
 
 
 class Chapter:

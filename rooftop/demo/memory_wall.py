@@ -1,12 +1,11 @@
 """Chapters 1 to 6: the two sides of the roofline, and where an LLM's work falls."""
 
-import itertools
 from collections.abc import Sequence
 
 from rooftop import predict
 from rooftop.common import text
 from rooftop.common.text import number, percent
-from rooftop.demo.chapter import SAME, Chapter, Outcome, Reference, TourSetup
+from rooftop.demo.chapter import SAME, Chapter, Outcome, Reference, TourSetup, no_gains
 from rooftop.demo.experiment import Experiment
 from rooftop.roofline import NEAR_ENOUGH, peak_at_clock, share
 from rooftop.workloads.registry import WORKLOADS
@@ -57,7 +56,7 @@ class BigMatmul(Chapter):
         ours, *beside = done
         if ours.on_cpu:
             return None
-        reached = f"{number(ours.value)} TFLOPS, {_of_peak(ours)} of peak"
+        reached = f"{text.flops(ours.value)}, {_of_peak(ours)} of peak"
         words = f"At {number(ours.measured.intensity)} FLOP/byte it was {ours.bound}: {reached}."
         # A GPU at its power limit lowers its clock, and the peak with it. That is another chapter's wall.
         roofs = ours.seen.roofs if ours.seen else None
@@ -221,9 +220,11 @@ class FewerBytes(Chapter):
                 for each in others
             )
             sentences.append(f"Against {first.label}: {', '.join(results)}.")
-            no_faster += [fewer for more, fewer in itertools.pairwise(series) if fewer.value <= (1 + SAME) * more.value]
+            no_faster += no_gains(series)
         if not gains:
             return None
+        if no_faster:
+            sentences.append(f"So {', and '.join(no_faster)}.")
         best = max(gains, key=gains.__getitem__)
         return Outcome(" ".join(sentences), f"{best}: {gains[best]:.1f}× the tokens/s", not no_faster)
 

@@ -1,13 +1,12 @@
 """Chapters 7 to 10: precision, power, links, and how the hardware has grown."""
 
-import itertools
 import math
 from collections.abc import Sequence
 
 from rooftop import predict
 from rooftop.common import text
 from rooftop.common.text import flops_unit, number, percent, whole
-from rooftop.demo.chapter import SAME, Chapter, Outcome, Reference, TourSetup
+from rooftop.demo.chapter import SAME, Chapter, Outcome, Reference, TourSetup, no_gains
 from rooftop.demo.experiment import Experiment
 from rooftop.roofline import Roof, share
 from rooftop.views.clocks import draws_its_limit
@@ -44,8 +43,7 @@ class Precision(Chapter):
         unit = flops_unit(max(each.value for each in done))
         figures = ", ".join(f"{each.label} {unit.number(each.value)}" for each in done)
         words = f"In {unit.name}: {figures}. So {narrow.label} ran at {gain}, on dense data."
-        steps = itertools.pairwise(done)
-        failed = [f"{b.label} was no faster than {a.label}" for a, b in steps if b.value <= (1 + SAME) * a.value]
+        failed = no_gains(done)
         if failed and len(done) > 2:
             words += f" Here {', and '.join(failed)}."
         return Outcome(words, f"{narrow.label}: {gain}", not failed)

@@ -113,6 +113,12 @@ def test_the_tour_is_planned_from_what_the_recording_says_and_not_from_this_mach
     assert tour.setup.model["model"] == "llama-3-3b" and tour.experiments[5][0].given["model"] == "org/absent"
 
 
+def test_a_stored_tour_keeps_its_chapters_and_its_models_text(config):
+    player = Player(config, DATA / "tour-recording-1.jsonl.gz")
+    assert all(each.result for experiments in player.tour.experiments[1:] for each in experiments)
+    assert "419 tokens/s" in player.after("5") and panel(player.after("x"), "int4 weights").strip()
+
+
 @pytest.mark.parametrize("name", ["batch", "dashboard", "check", "five-jobs"])
 def test_other_recordings_are_no_tour(config, name):
     assert recorded_tour(Recording(DATA / "h100" / f"{name}.jsonl.gz"), config) is None

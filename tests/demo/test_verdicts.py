@@ -44,9 +44,9 @@ def test_every_claim_that_the_h100_measured_holds(config):
         (3, only(4, batch=128), "a step took 6.2× as long"),
         (4, only(0.35, context=4096), "102% of the tokens/s"),
         (4, only(3, context=4096), "explain only a part"),
-        (5, only(1.4, weights="int4"), "int8 1.8× as fast on 50% of the bytes, int4 1.5×"),
+        (5, only(1.4, weights="int4"), "So int4 weights ran no faster than int8 weights."),
         (6, only(3, model="llama-3-3b"), "MFU 15%"),
-        (7, only(2, dtype="fp8"), "fp8 was no faster than bf16"),
+        (7, only(2, dtype="fp8"), "fp8 ran no faster than bf16"),
         (8, only(1.21, fill="zeros"), "100% of zeros' speed"),
     ],
 )
