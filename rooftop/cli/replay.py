@@ -54,6 +54,8 @@ def _summary_lines(path: Path, found: Summary, compared: list[Comparison]) -> li
     several_hosts = len({device.host for device in found.devices}) > 1
     for device in found.devices:
         lines += _device_lines(device, several_hosts)
+    if caveats := summary.caveats(found.devices):
+        lines += ["", *caveats]
     lines += tried_lines(compared)
     if found.servers:
         lines.append("")
@@ -87,7 +89,8 @@ def _save_plot(found: Summary, picture: Picture | None, timeline: Timeline, name
     else:
         devices = collections.Counter(each.name.removeprefix("NVIDIA ") for each in found.devices)
         names = [f"{count}× {device}" if count > 1 else device for device, count in devices.items()]
-        if not (figure := timelines.recording_figure(timeline, f"{name}: {text.first_few(names)}", found.seconds)):
+        title, subtitle = f"{name}: {text.first_few(names)}", " ".join(summary.caveats(found.devices))
+        if not (figure := timelines.recording_figure(timeline, title, subtitle, found.seconds)):
             raise Failure(
                 f"{path} was not written: {name} holds no run, and too few readings to draw. Record for longer."
             )

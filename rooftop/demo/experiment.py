@@ -11,7 +11,7 @@ from rooftop.state.devices import DeviceState
 from rooftop.state.runs import DeviceRun, Mean, Run
 from rooftop.state.store import Store
 from rooftop.views.bars import Figure, ceiling_of
-from rooftop.views.results import DeviceResult, run_result
+from rooftop.views.results import DeviceResult, device_result, run_result
 
 _UTILISATION_LAG = 1  # seconds; an earlier reading covers time before the work began
 
@@ -19,7 +19,8 @@ _UTILISATION_LAG = 1  # seconds; an earlier reading covers time before the work 
 def _copy_at_work(device: DeviceState, run: Run, work: DeviceRun) -> DeviceState:
     """Later events do not change the copy, and its run never ends."""
     unended, work = Run(run.started), copy.copy(work)
-    work.text, work.ended = copy.copy(work.text), None
+    work.text, work.power, work.clock = copy.copy(work.text), copy.copy(work.power), copy.copy(work.clock)
+    work.ended = None
     unended.device_runs = {device.info.dev: work}
     return dataclasses.replace(
         device, host=dataclasses.replace(device.host, run=unended), history=device.history.copy()
@@ -93,6 +94,11 @@ class Experiment:
             return self.value
         live = self.work.live if self.work else None
         return getattr(live, "link_gb_per_s" if self.figure == "bus_gb_per_s" else self.figure, None)
+
+    @property
+    def so_far(self) -> DeviceResult | None:
+        """This is its result, or its means until now while it runs."""
+        return self.result or (device_result(self.seen, self.work) if self.seen and self.work else None)
 
     @property
     def measured(self) -> DeviceResult:

@@ -100,7 +100,7 @@ def timeline_figure(charts: dict[str, list[Curve]], phases: list[tuple[float, st
     return figure
 
 
-def recording_figure(timeline: Timeline, title: str, seconds: float) -> Figure | None:
+def recording_figure(timeline: Timeline, title: str, subtitle: str, seconds: float) -> Figure | None:
     """Returns None if no reading was taken twice. Devices get a colour each, where there are colours enough."""
     devices = list(dict.fromkeys(device for by_device in timeline.readings.values() for device in by_device))
     colours = dict(zip(devices, figures.COLOURS, strict=False)) if len(devices) <= len(figures.COLOURS) else {}
@@ -118,12 +118,7 @@ def recording_figure(timeline: Timeline, title: str, seconds: float) -> Figure |
     figure = timeline_figure(charts, [], seconds)
     figure.suptitle(clean(title), size=min(21, 1250 / len(title)), weight="bold", color=figures.INK)
     figure.align_ylabels()
-    if timeline.assumed_dtype:
-        words = (
-            f"Compute and bandwidth are estimates from counters, assuming {timeline.assumed_dtype} unless they show "
-            "a dtype. Where memory binds, the TFLOPS are an upper bound."
-        )
-        figure.axes[0].set_title(words, size=10, color=figures.MUTED)
+    figure.axes[0].set_title(subtitle, size=10, color=figures.MUTED)
     if len(colours) > 1:
         lines = [Line2D([], [], color=colour, label=clean(device.full_title)) for device, colour in colours.items()]
         figure.legend(handles=lines, loc="outside lower center", ncols=5, frameon=False)

@@ -51,6 +51,11 @@ class Mark(NamedTuple):
         return Place(self.intensity / _TAIL, self.tflops / _TAIL)
 
     @property
+    def name(self) -> str:
+        """This is the label without its aside in brackets."""
+        return self.label.partition(" (")[0]
+
+    @property
     def caption(self) -> str:
         """The caption is the label, with the TFLOPS of an upper bound that has no other."""
         if self.at_most and not self.label and not self.letter:

@@ -1,7 +1,7 @@
 """A whole stream of events, summed up or laid out as rows."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timezone
 from typing import TYPE_CHECKING
 
@@ -42,6 +42,8 @@ class DeviceSummary(Struct, frozen=True, kw_only=True):
     energy_j: float | None
     throttled_seconds: dict[str, float]
     xids: int
+    assumed_dtype: str | None = None  # It is set if any of the rates is an estimate.
+    tflops_at_most: bool = False  # Some of the TFLOPS are only an upper bound.
 
 
 class ServerSummary(Struct, kw_only=True):
@@ -84,10 +86,14 @@ class _Tally:
         self._ranges: dict[str, _Range] = {}
         self._energy_j: float | None = None
         self._meter: float | None = None
+        self._has_estimate = self._has_upper_bound = False
 
     def add(self, device: DeviceState) -> None:
         reading = device.history[-1]
         self._samples += 1
+        if reading.point and not reading.point.counted:
+            self._has_estimate = True
+            self._has_upper_bound |= reading.point.at_most
         for key, metric in METRICS.items():
             value = metric.of(reading)
             if value is None:
@@ -114,7 +120,21 @@ class _Tally:
             energy_j=self._energy_j,
             throttled_seconds={name: round(seconds, 3) for name, seconds in device.throttled_seconds.items()},
             xids=device.xids,
+            assumed_dtype=store.assumed_dtype if self._has_estimate else None,
+            tflops_at_most=self._has_upper_bound,
         )
+
+
+def caveats(devices: Sequence[DeviceSummary]) -> list[str]:
+    """Returns sentences on how far the rates can be trusted."""
+    sentences = []
+    if dtype := next((each.assumed_dtype for each in devices if each.assumed_dtype), None):
+        sentences.append(
+            f"Other programs' rates are estimates from counters, assuming {dtype} where these show no dtype."
+        )
+    if any(each.tflops_at_most for each in devices):
+        sentences.append("Some of the TFLOPS are only upper bounds, as where memory binds.")
+    return sentences
 
 
 def _count_served(store: Store, sample: ev.ServerSample, totals: dict[tuple[Key, str | None], ServerSummary]) -> None:

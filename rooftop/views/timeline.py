@@ -18,15 +18,12 @@ class Timeline:
         self._store = store
         self._began: float | None = None
         self.readings: dict[str, defaultdict[DeviceState, Series]] = {key: defaultdict(Series) for key in _KEYS}
-        self.assumed_dtype: str | None = None  # It is set once a rate is an estimate.
 
     def __call__(self, sample: ev.Sample) -> None:
         if not (device := self._store.devices.get((sample.host, sample.dev))):
             return
         self._began = sample.t if self._began is None else self._began
         reading = device.history[-1]
-        if reading.point and not reading.point.counted:
-            self.assumed_dtype = self._store.assumed_dtype
         for key, by_device in self.readings.items():
             if (value := METRICS[key].of(reading)) is not None:
                 by_device[device].add(max(0, sample.t - self._began), value)

@@ -57,6 +57,11 @@ def test_the_strip_holds_the_figures_of_the_result_that_is_discussed(config):
     assert re.search(r"680 TFLOPS of 989 *\n *700 W, 1,324 MHz", panel(screen, "From the recording"))
 
 
+def test_the_power_wall_shows_its_watts_while_it_runs(config):
+    screen = Player(config).after("8", seconds=8)
+    assert re.search(r"randn █+░* +(6[5-9]\d|7[0-4]\d) of 700", panel(screen, "Power · W")) and "claimed" not in screen
+
+
 def test_what_the_recording_lacks_is_said(config):
     player = Player(config)
     assert "The recording lacks the opening" in " ".join(player.after("home").split())

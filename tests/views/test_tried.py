@@ -139,3 +139,9 @@ def test_a_plot_never_replaces_a_file_unasked_nor_the_recording_itself(tmp_path)
     assert "--force" in rooftop("replay", H100 / "fill.jsonl.gz", "--plot", tmp_path / "p.svg").stderr
     rooftop("replay", tmp_path / "p.svg", "--plot", tmp_path / "p.svg", "--force", status=2)
     assert (tmp_path / "p.svg").read_bytes() == recording
+
+
+def test_the_summary_says_that_other_programs_rates_are_estimates_and_upper_bounds():
+    shown = rooftop("replay", H100 / "five-jobs.jsonl.gz", "--summary", status=0).stdout
+    assert "estimates from counters, assuming bf16" in shown and "only upper bounds" in shown
+    assert "estimates" not in rooftop("replay", DATA / "tour-recording-1.jsonl.gz", "--summary", status=0).stdout

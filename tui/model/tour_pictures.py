@@ -50,7 +50,7 @@ def _marks(tour: Tour, experiment: Experiment, letter: str) -> list[Mark]:
         return [mark._replace(roof=roof, letter=letter)] if mark else []
     seconds = roof.step_seconds(cost)
     marks = [Mark("", cost.flops / cost.bytes, cost.flops / seconds / 1e12, "predicted", roof)] if seconds else []
-    if work and (live := mark_of(experiment.label + (" (shared)" if work.shared else ""), work.live, "counted", roof)):
+    if work and (live := mark_of(experiment.label + (", shared" if work.shared else ""), work.live, "counted", roof)):
         marks.append(live)
     return marks
 
@@ -106,7 +106,7 @@ def _charts(tour: Tour) -> Charts:
         memory = Bar("memory's roof", tour.device.roof("").memory_gb_per_s, None, "memory")
         return (chart._replace(bars=(*chart.bars, memory)),)
     if form == "power":
-        beside = bars.power_charts([(each.label, each.result) for each in experiments])
+        beside = bars.power_charts([(each.label, each.so_far) for each in experiments])
         on_gpu = not tour.setup.target.is_cpu  # A GPU has these readings, so their charts stand ready for them.
         shown = (chart for chart in beside if on_gpu or any(bar.value for bar in chart.bars))
         return _rate_chart(tour, "Speed", experiments), *shown

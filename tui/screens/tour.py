@@ -139,6 +139,8 @@ def _verdict(tour: Tour, outcome: Outcome | None) -> tuple[Span, Span]:
 def _draw_picture(tour: Tour, glide: Glide, canvas: Canvas, box: Box) -> None:
     content = tour_content(tour)
     if isinstance(content, Scene):
+        # The cards give the rates, so the dots need only their names.
+        content = content._replace(marks=tuple(mark._replace(label=mark.name) for mark in content.marks))
         has_legend = tour.place and tour.experiments[tour.place] and box.width > 60
         legend = "+ ceiling  A measured" if has_legend else ""
         draw_roofline(canvas, box, glide.applied_to(content), "The roof appears once it has been measured.", legend)

@@ -30,6 +30,7 @@ _LOOKS: dict[Kind, Look] = {
     "straggler": Look("▼", "warn", "alarm", "warn"),
     "operator": Look("●", "strong", "chosen", ""),
 }
+_ROOMY = 56  # columns
 _MERGE_COLUMNS, _MERGE_ROWS = 3, 0.8
 _DISC_SHARE, _WIDE_SHARE, _SOLID_SHARE = 0.25, 0.1, 0.03  # of the time, from which an operator is drawn so
 # So that operators that touch can be told apart. Each is an ink, and the same in reverse video.
@@ -200,6 +201,6 @@ def name_dots(plot: Plot, scene: Scene, dots: list[Drawn]) -> None:
     others = [each for each in dots if each is not main and each.mark.kind != "operator"]
     for each in sorted(others, key=lambda each: each.mark.kind not in ("straggler", "counted")):
         has_card = each.mark.letter and not is_numbered_gpu(each.mark)  # which names it, if there is no room here
-        _name(plot, each, dots, reach=0 if has_card else 2)
+        _name(plot, each, dots, reach=2 if not has_card else 1 if plot.area.width >= _ROOMY else 0)
     for each in operators[listed:]:
         _name(plot, each, dots, reach=0)
