@@ -85,3 +85,9 @@ def test_a_saved_picture_names_its_gpus_and_has_a_key_to_its_operators():
     words = [each.get_text() for each in roofline_figure(Scene(roof, (*gpus, *operators)), "").axes[0].texts]
     assert words[:6] == ["1", "30%", "mul", "2", "10%", "add"]
     assert "GPU 0-3" in words and words.count("1") == words.count("2") == 2
+
+
+def test_a_saved_picture_fits_its_axes_even_to_the_dashboards_dots():
+    roof = Roof("bf16", 989, 3350, "datasheet")
+    axes = roofline_figure(Scene(roof, (Mark("matmul", 2731, 680, "counted", roof),)), "").axes[0]
+    assert 10 < axes.get_xlim()[0] < roof.ridge and 50 < axes.get_ylim()[0] < 680
