@@ -1,4 +1,7 @@
-"""The output of dcgmi dmon, with or without a time put before each line."""
+"""The output of dcgmi dmon, with or without a time put before each line.
+
+This follows DCGM's source and published output. It has not been run beside a live DCGM.
+"""
 
 import re
 from collections.abc import Iterator

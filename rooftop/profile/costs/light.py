@@ -181,6 +181,7 @@ def inductor_kernel(call: Call) -> OpCost:
 
     A trace does not say which is which. But a pointwise kernel writes a buffer with an element for each of its threads,
     so if the last buffer is too small for that, or there is no other, the first is both read and written.
+    Every buffer counts whole, so the bytes are too many for a kernel that picks a few rows from one.
     """
     *others, last = tensors = call.tensors()
     first, counts = tensors[0], [arg for arg in call.args if type(arg) is int]
