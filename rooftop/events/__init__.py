@@ -75,6 +75,7 @@ from rooftop.events.host import (
 from rooftop.events.profile import (
     Activity,
     Baseline,
+    CpuUse,
     JobEnded,
     JobNote,
     JobStarted,
@@ -108,6 +109,7 @@ from rooftop.events.runs import (
     Stage,
     TextChange,
     TourBegan,
+    TourEnded,
     Traits,
     Verified,
     WorkerEnded,
@@ -128,7 +130,7 @@ __all__ = [
     "BadWord", "MOST_BAD_WORDS", "Noticed", "SoakEnded", "Finding", "HealthJudged",
     "RdmaSample", "RdmaTraffic", "PeerCopied", "Setup", "Unread", "Unwatched",
     "Activity", "JobEnded", "JobNote", "JobStarted", "KernelTime", "Noted", "OperatorTime", "RunProfiled", "Window",
-    "Lines", "LineSamples", "Parts", "Source", "Steps", "Baseline", "TourBegan",
+    "Lines", "LineSamples", "Parts", "Source", "Steps", "Baseline", "TourBegan", "TourEnded", "CpuUse",
 ]  # fmt: skip
 
 AnyEvent: TypeAlias = (
@@ -138,7 +140,8 @@ AnyEvent: TypeAlias = (
     | Server | ServerSample | ServerSilent | ServerEnded
     | Noticed | SoakEnded | HealthJudged
     | SkippedLine | PeerCopied | HostRead | RdmaSample | Unwatched
-    | JobStarted | Window | JobNote | JobEnded | RunProfiled | Noted | Steps | Lines | Baseline | TourBegan
+    | JobStarted | Window | JobNote | JobEnded | RunProfiled | Noted | Steps | Lines | Baseline
+    | TourBegan | TourEnded | CpuUse
 )  # fmt: skip
 KINDS = frozenset(kind.__struct_config__.tag for kind in get_args(AnyEvent))
 

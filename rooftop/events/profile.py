@@ -165,6 +165,7 @@ class Baseline(Event, frozen=True):
     intensity: Amount | None = None
     dtype: str = "fp32"
     operator_seconds: dict[str, Amount] = {}
+    other_programs_share: Amount | None = None
 
 
 class JobNote(Event, frozen=True):
@@ -172,6 +173,13 @@ class JobNote(Event, frozen=True):
 
     text: str
     provisional: bool = False  # it holds only until the first step
+
+
+class CpuUse(Event, frozen=True):
+    """These are shares of the job's cores, since its steady loop began."""
+
+    others: Amount  # what other programs took
+    spare: Amount
 
 
 class JobEnded(Event, frozen=True):

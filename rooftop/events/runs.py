@@ -95,6 +95,10 @@ class TourBegan(Event, frozen=True):
     real_model: str | None = None
 
 
+class TourEnded(Event, frozen=True):
+    """Later runs are no part of the tour."""
+
+
 class Retuned(Event, frozen=True):
     run: str
     plan: Plan

@@ -137,6 +137,7 @@ class JobProfile:
     def __init__(self, started: ev.JobStarted) -> None:
         self.started = started
         self.ended: ev.JobEnded | None = None
+        self.cpu_use: ev.CpuUse | None = None
         self.world = 1
         self.notes: list[str] = []
         self.waiting: str | None = None  # why there are no operators yet
@@ -154,13 +155,15 @@ class JobProfile:
         siblings = [rank, *(each for each in self._ranks.values() if each.rank == rank.rank)]
         return next((each.steps for each in siblings if each.steps.sizes), rank.steps)
 
-    def apply(self, event: ev.Window | ev.Steps | ev.Lines | ev.JobNote | ev.JobEnded) -> None:
+    def apply(self, event: ev.Window | ev.Steps | ev.Lines | ev.JobNote | ev.JobEnded | ev.CpuUse) -> None:
         self.changes += 1
         if isinstance(event, ev.JobEnded):
             self.ended = event
             if event.status == 0:  # A job that had to be stopped shows the line on which it hung.
                 for lines in self.lines.values():
                     lines.drop_those_after_the_loop()
+        elif isinstance(event, ev.CpuUse):
+            self.cpu_use = event
         elif isinstance(event, ev.JobNote) and event.provisional:
             self.waiting = event.text
         elif isinstance(event, ev.JobNote):

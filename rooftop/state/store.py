@@ -83,7 +83,7 @@ class Store:
             from rooftop.state.profile import JobProfile  # loaded when needed, for a quick start
 
             self.job = JobProfile(event)
-        elif isinstance(event, ev.Window | ev.Steps | ev.Lines | ev.JobNote | ev.JobEnded):
+        elif isinstance(event, ev.Window | ev.Steps | ev.Lines | ev.JobNote | ev.JobEnded | ev.CpuUse):
             if self.job and event.host == self.job.started.host and (device or not hasattr(event, "dev")):
                 self.job.apply(event)
         elif device:

@@ -1,15 +1,20 @@
 """A profile against an earlier one."""
 
+import contextlib
 import gzip
 import json
+import os
 import random
+import subprocess
+import sys
 
 import msgspec
 import pytest
 
+from rooftop import events as ev
 from rooftop.cli.baseline import read_baseline
 from rooftop.common.errors import Failure
-from rooftop.views.profile.baseline import baseline_sentences
+from rooftop.views.profile.baseline import baseline_sentences, compared
 from rooftop.views.profile.cells import scene_of_profile
 from support import ROOT, document, rooftop
 from traces import REAL, TraceBuilder, profile_of, real
@@ -107,3 +112,34 @@ def test_a_file_that_is_no_baseline_is_refused_with_the_cause(config, tmp_path, 
     (tmp_path / "old").write_bytes(data)
     with pytest.raises(Failure, match=words):
         read_baseline(tmp_path / "old", config, None)
+
+
+def test_a_busy_machine_is_not_taken_for_a_fix_or_a_regression():
+    quiet = ev.Baseline("quiet", seconds=0.011, error_seconds=0, t=0)
+    busy = ev.Baseline("busy", seconds=0.045, error_seconds=0, other_programs_share=0.5, t=0)
+    assert "45.0 → 11.0 ms, but other programs took 50% of the CPU during the baseline" in compared(busy, quiet).summary
+    assert "during this run" in compared(quiet, busy).summary
+    assert "3.0× faster" in compared(msgspec.structs.replace(quiet, seconds=0.135), busy).summary
+
+
+@pytest.mark.load
+@pytest.mark.slow
+def test_a_jobs_own_workers_are_not_other_programs_but_a_neighbour_is():
+    spin, cores = [sys.executable, "-c", "while True: pass"], len(os.sched_getaffinity(0))
+    job = f"""
+import subprocess, sys, time, torch
+workers = [subprocess.Popen({spin}) for _ in range(int(sys.argv[1]))]
+model, end = torch.nn.Linear(256, 256), time.time() + 4
+while time.time() < end: model(torch.ones(64, 256)).sum().backward()
+for worker in workers: worker.kill()
+"""
+
+    def taken(workers):
+        done = rooftop("profile", "--json", "--device", "cpu", "--", sys.executable, "-c", job, workers, status=0)
+        return json.loads(done.stdout)["other_programs_share"] or 0
+
+    with contextlib.ExitStack() as stack:
+        for _ in range(4 * cores):
+            stack.callback(stack.enter_context(subprocess.Popen(spin)).kill)
+        beside_others = taken(0)
+    assert beside_others > 0.4 and taken(4 * cores) < beside_others

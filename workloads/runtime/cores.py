@@ -28,11 +28,13 @@ class CoreMeter:
         self._cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
         self._last = self._seconds()
 
+    def _own_seconds(self) -> float:
+        return time.process_time() + os.times().children_user + os.times().children_system  # The compiler is ours too.
+
     def _seconds(self) -> tuple[float, float, float]:
         """It counts busy time and not idle time, so that a sandbox which counts neither seems free."""
         times = [each for core, each in enumerate(psutil.cpu_times(percpu=True)) if core in self._cores]
-        own = time.process_time() + os.times().children_user + os.times().children_system  # the compiler is ours too
-        return time.monotonic(), own, sum(each.user + each.nice + each.system for each in times)
+        return time.monotonic(), self._own_seconds(), sum(each.user + each.nice + each.system for each in times)
 
     @property
     def is_due(self) -> bool:
@@ -42,5 +44,8 @@ class CoreMeter:
         """It gives the use since the last reading, and first waits if that was too short a time to tell."""
         time.sleep(max(0, self._last[0] + WINDOW - time.monotonic()))
         before, self._last = self._last, self._seconds()
-        passed, own, busy = (now - then for now, then in zip(self._last, before, strict=True))
+        return self._between(before, self._last)
+
+    def _between(self, before: tuple[float, float, float], after: tuple[float, float, float]) -> Use:
+        passed, own, busy = (now - then for now, then in zip(after, before, strict=True))
         return Use(own / passed, max(0, busy - own) / passed, len(self._cores) - busy / passed)

@@ -25,6 +25,7 @@ from rooftop.events.profile import MODEL_PARTS, Marker, StepStage
 from rooftop.profile.activities import SAMPLE_ROWS, activities
 from rooftop.profile.live_window import lost_kernels, read_window
 from rooftop.session.job import notes
+from rooftop.session.job.neighbours import Neighbours
 from rooftop.session.job.stacks import StackSampler
 from rooftop.telemetry.cpu import usable_cores
 
@@ -93,6 +94,7 @@ class Sampling:
         self._began = ev.now()
         self._processes: dict[int, _Process] = {}
         self._heard: set[str] = set()
+        self._neighbours: Neighbours | None = None
         self._ending = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True, name="sampling")
         self._thread.start()
@@ -125,6 +127,8 @@ class Sampling:
     def _run(self) -> None:
         try:
             while not self._ending.is_set():
+                if self._neighbours and (use := self._neighbours.event_if_due()):
+                    self._emit(use)
                 if not self._receive():
                     self._ending.wait(_POLL)  # Waking at each message would take the core from the job that sent it.
             self._socket.shutdown(socket.SHUT_RD)
@@ -205,6 +209,7 @@ class Sampling:
                 if other.stacks and other.identity.rank is None and other.rank is None:  # it only launches others
                     other.stacks.stop()
             self._heard.add("steady")
+            self._neighbours = self._neighbours or Neighbours()
         dev, identity = self._dev(process), process.identity
         for each in process.early_steps:
             times = each.count, each.seconds, each.parts, each.stage, each.marker, each.size

@@ -17,6 +17,7 @@ _LEAST_PART = 0.2  # of the change in the step
 _LEAST_OPERATOR = 0.01  # of the longer step
 _OPERATOR_NOISE = 0.15  # of an operator's own time, which comes from only a few steps
 _OTHER_WORK = 1.15  # Steps whose FLOPs are further apart than this do different work.
+_BUSIER = 0.15  # of the CPU
 _MOST_OPERATORS = 6
 _LONGEST_NAME = 40
 _PARTS = {"data": "data", "forward": "forward", "backward": "backward", "optimizer": "optimiser", "other": "other"}
@@ -43,7 +44,7 @@ class _Device(Struct):
 
 
 class _Compared(Struct):
-    """The fields of a profile that a comparison needs. An older version's JSON lacks the last two."""
+    """The fields of a profile that a comparison needs. An older version's JSON lacks the last three."""
 
     device: _Device
     operators: list[_Operator]
@@ -52,6 +53,7 @@ class _Compared(Struct):
     intensity: Amount | None
     step: _Step | None = None
     operator_steps: Amount | None = None
+    other_programs_share: Amount | None = None
 
 
 class OperatorChange(Struct, frozen=True):
@@ -96,6 +98,7 @@ def outline(profile: object, title: str = "", t: float = 0) -> ev.Baseline:
         intensity=found.intensity,
         dtype=found.device.roof.dtype,
         operator_seconds=dict(operators),
+        other_programs_share=found.other_programs_share,
         t=t,
     )
 
@@ -178,6 +181,13 @@ def compared(before: ev.Baseline, now: ev.Baseline) -> BaselineResult:
         if before.error_seconds is None or now.error_seconds is None:
             within_noise = None
             notes.append("There are too few steps to tell how much of that is noise.")
+    slower, faster = (before, now) if speedup > 1 else (now, before)
+    if not within_noise and (slower.other_programs_share or 0) - (faster.other_programs_share or 0) > _BUSIER:
+        which, taken = "the baseline" if slower is before else "this run", percent(slower.other_programs_share)
+        summary = (
+            f"The step went {steps}, but other programs took {taken} of the CPU during {which}. Profile that again."
+        )
+        return msgspec.structs.replace(result, speedup=speedup, summary=summary)
     if before.flops and now.flops and not 1 / _OTHER_WORK < (work := now.flops / before.flops) < _OTHER_WORK:
         notes.append(
             f"A step now does {number(work)} times the FLOPs, so for the same work it is {_ratio(speedup * work)}."

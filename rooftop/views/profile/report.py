@@ -34,6 +34,7 @@ _WAITING = 0.1  # of the time: how much longer the others must spend in collecti
 _OVER_PEAK = 1.05
 _LEAST_UNSAMPLED = 0.02  # of the time
 _BUSY_PCT = 90
+_CROWDED = 0.2  # of the CPU, taken by other programs or left spare
 _MOSTLY_IN_SYNCS = 0.2  # of the host's time
 _ONLY_A_LAUNCH = (
     "Steps, operators and their FLOPs need a hook inside the job. To get them, start it as rooftop profile -- COMMAND."
@@ -96,6 +97,7 @@ class Profile(Struct, frozen=True, kw_only=True):
     peak_memory_bytes: int | None = None
     lines: list[LineResult] = []
     gpu_readings: GpuReadings | None = None
+    other_programs_share: float | None = None  # of the CPU, where that may have slowed the job
     exit_status: int | None = None
     baseline: BaselineResult | None = None
     operator_steps: float | None = None  # how many steps' work the operators add up to
@@ -198,6 +200,13 @@ def _sampling_notes(found: Breakdown, job: JobProfile, steps: StepTotals) -> lis
     return notes
 
 
+def _other_programs_share(job: JobProfile, device: DeviceState) -> float | None:
+    """A job on a GPU needs few cores, so other programs matter to it only when they leave none."""
+    use = job.cpu_use
+    is_crowded = use and use.others >= _CROWDED and (device.info.kind == "cpu" or use.spare < _CROWDED)
+    return use.others if use and is_crowded else None
+
+
 def _why_empty(job: JobProfile) -> str:
     if job.started.attached:
         return "No line of Python was seen." if job.ended else "Sampling the job's lines."
@@ -272,6 +281,11 @@ def job_profile(store: Store, job: JobProfile, position: int | None = None) -> P
     means, found = gpu_readings(device, readings), found._replace(slow_clock=slow_clock(device, readings))
     sentences = [slowest[1], *_sentences(found, job, means)] if slowest else _sentences(found, job, means)
     notes = *job.notes, *_sampling_notes(found, job, steps), *_notes(found, job)
+    if taken := _other_programs_share(job, device):
+        notes = (
+            *notes,
+            f"The machine was busy: other programs took {percent(taken)} of the CPU, which may have slowed the job.",
+        )
     peaks = device.roofs.tflops if device.roofs else {}
     profile = Profile(
         title=job.started.title,
@@ -302,6 +316,7 @@ def job_profile(store: Store, job: JobProfile, position: int | None = None) -> P
         peak_memory_bytes=steps.peak_memory_bytes,
         lines=each_line_once(lines),
         gpu_readings=means,
+        other_programs_share=taken,
         operator_steps=found.steps,
         operators=found.operators,
     )
