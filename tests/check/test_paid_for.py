@@ -107,6 +107,14 @@ def test_the_brief_leaves_out_what_a_failure_kept_from_running(config):
     assert "Lost." in paragraph and "400 W" in paragraph and "No memory" not in paragraph
 
 
+def test_tests_that_could_not_run_are_not_the_providers_fault(config):
+    findings = [
+        Finding(name, 0, "skipped", "torch is a CPU-only build.", required=True) for name in ("matmul", "decode")
+    ]
+    report = checked(config.check).with_findings(findings)
+    assert report.verdict == "unknown" and brief.for_provider(report) is None
+
+
 def test_the_expected_model_is_judged_on_each_node(config):
     sound = checked(config.check)
     gpu = sound.devices[0]

@@ -2,6 +2,7 @@
 
 import textwrap
 
+from rooftop.check.probes.trials import TRIALS
 from rooftop.check.reports import inventory, layout
 from rooftop.check.reports.layout import Item
 from rooftop.check.results import Report
@@ -47,7 +48,11 @@ def reason(report: Report) -> str | None:
 def for_provider(report: Report) -> str | None:
     """Names the node, the faults and the serials, and leaves out the remedies, which are for whoever ran the check."""
     groups = [group for group in _problems(report) if group[0].checks != "file"]  # A wrong file is no node's fault.
-    if report.verdict == "pass" or not groups:
+    # A test that could not run, as with a torch that lacks CUDA, says nothing against the node.
+    only_unrun_tests = all(
+        item.status == layout.NOT_RUN and item.checks.partition(",")[0] in TRIALS for group in groups for item in group
+    )
+    if report.verdict == "pass" or only_unrun_tests:
         return None
     when = f" at {report.started}" if report.started else ""
     facts = "; ".join([*layout.facts(report), f"rooftop {report.version}"])
