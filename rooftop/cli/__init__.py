@@ -46,6 +46,18 @@ class Commands(click.Group):
             raise UsageError(message)
         return super().resolve_command(ctx, args)
 
+    def invoke(self, ctx: click.Context) -> object:
+        """A file that is given to a command which takes none is a file of the wrong kind too."""
+        words = list(ctx.args)
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:
+            unwanted = (Path(word) for word in words if "extra argument" in error.message and word in error.message)
+            needed = f"an argument of {ctx.invoked_subcommand}"
+            if message := next(filter(None, (file_kinds.wrong_kind(path, needed) for path in unwanted)), None):
+                raise UsageError(message) from None
+            raise
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         """The uses come before the options, which a newcomer needs less."""
         width = max(map(len, COMMANDS))  # One width lines up all the sections.

@@ -81,6 +81,11 @@ _KINDS = (
     CONFIG,
     SAMPLES,
     LOG,
+    Kind(
+        "a Python program",
+        r"^(import [\w., ]+|from [\w.]+ import .+)$",
+        "To see why it is slow, run: rooftop profile -- python {}",
+    ),
 )
 
 

@@ -10,7 +10,7 @@ import pytest
 from rooftop.cli.output import as_json
 from rooftop.common import file_kinds
 from rooftop.views.results import RunResult, Sweep
-from support import DATA, ROOT, rooftop
+from support import BIN, DATA, ROOT, rooftop
 from traces import TraceBuilder
 
 NAME = "my $file's"  # It needs quoting, and has no ending to go by.
@@ -36,6 +36,7 @@ STORED = {
     "model": ((DATA / "models/fp4-experts.json").read_bytes(), PREDICT),
     "gguf": (b"GGUF\3" + bytes(19), PREDICT),
     "config": ((ROOT / "config.toml").read_bytes(), f"rooftop --config {QUOTED}\n"),
+    "program": (b"import torch\n", f"rooftop profile -- python {QUOTED}\n"),
     "run": (as_json(RUN).encode(), NONE),
     "sweep": (as_json(Sweep(key="size", runs=[])).encode(), NONE),
 }
@@ -72,6 +73,8 @@ PLACES = {
     ),
     "--config": (("--once", "--config", NAME), {"config"}, (2,), "gguf"),
     "model=": (("predict", "decode", "--gpu", "h100", "-s", f"model={NAME}"), {"model", "gguf"}, (2,), "query log"),
+    "demo": (("demo", "--recorded", NAME), set(), (2,), "recording"),
+    "check": (("check", NAME), set(), (3,), "recorded check"),
     "command": ((NAME,), set(), (2,), "recording"),
 }
 
@@ -124,7 +127,7 @@ def test_the_command_that_is_named_opens_the_file(kind):
     Path("-a b").write_bytes(STORED[kind][0])
     named = rooftop("--", "./-a b", status=2).stderr.partition("run: rooftop ")[2]
     assert named
-    rooftop(*shlex.split(named), status=0)
+    rooftop(*shlex.split(named), status=0, env={"PATH": f"{BIN}:{os.environ['PATH']}"})
 
 
 def test_a_wrong_file_is_not_reported_to_the_provider():
