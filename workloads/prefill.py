@@ -23,9 +23,6 @@ class Prefill(LlmWorkload):
     def work(self, share: Share, batch: int, context: int) -> Work:
         return share.prefill(batch, context)
 
-    def label(self, params: Params) -> str:
-        return super().label(params).replace(f"×{params['batch']}", f"{params['batch']}×{params['context']}")
-
     def prepare(self, plan: Plan, context: "Context") -> Step:
         import torch
 

@@ -27,9 +27,6 @@ class Train(LlmWorkload):
     def work(self, share: Share, batch: int, context: int) -> Work:
         return share.train(batch, context)
 
-    def label(self, params: Params) -> str:
-        return f"train {params['batch']}×{params['context']}"
-
     def prepare(self, plan: Plan, context: "Context") -> Step:
         import torch
 

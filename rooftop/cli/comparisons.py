@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import textwrap
 from collections.abc import Sequence
 
 from rooftop.cli import output, tables
@@ -12,7 +13,7 @@ from rooftop.tui.panels.roofline import draw_roofline
 from rooftop.views.pictures import Picture
 from rooftop.views.results import DeviceResult, RunResult
 from rooftop.views.scene import Scene
-from rooftop.views.tried import Comparison, value_of
+from rooftop.views.tried import Comparison, places_of, value_of
 
 _ROOFLINE_ROWS = 20
 
@@ -32,7 +33,7 @@ def _table(comparison: Comparison) -> list[str]:
     rows: list[tuple[list[str], DeviceResult | None]] = []
     for run in runs:
         values = _values(run, keys)
-        rows += [([*values, tables.title(each)] if by_device else values, each) for each in run.results]
+        rows += [([*values, each.title] if by_device else values, each) for each in run.results]
         if not run.results and keys and run.params:
             rows.append(([*values, ""] if by_device else values, None))
     return tables.result_table([*keys, "device"] if by_device else keys, rows)
@@ -56,7 +57,7 @@ def _notes(comparison: Comparison) -> list[str]:
     return lines + tables.left_out_lines(runs[0].left_out)
 
 
-def comparison_lines(comparison: Comparison, with_host: bool = False) -> list[str]:
+def comparison_lines(comparison: Comparison, place: str = "") -> list[str]:
     runs = [each.result for each in comparison.settings]
     failures = [f"{_name(run, comparison.keys)} {run.status}: {run.reason}" for run in runs if run.status != "done"]
     if not (measured := comparison.measured):
@@ -64,7 +65,7 @@ def comparison_lines(comparison: Comparison, with_host: bool = False) -> list[st
     first = measured[0].results[0]
     return [
         " ".join([measured[0].workload, *tables.settings_of(comparison.unchanged)]),
-        f"on {first.name}" + (f" of {first.host}" if with_host else ""),
+        f"on {first.name}" + (f" ({place})" if place else ""),
         "",
         *_table(comparison),
         *failures,
@@ -74,8 +75,8 @@ def comparison_lines(comparison: Comparison, with_host: bool = False) -> list[st
 
 def tried_lines(comparisons: Sequence[Comparison]) -> list[str]:
     """A blank line goes before each comparison."""
-    hosts = {run.results[0].host for each in comparisons for run in each.measured}
-    return [line for each in comparisons for line in ("", *comparison_lines(each, with_host=len(hosts) > 1))]
+    placed = zip(comparisons, places_of(comparisons), strict=True)
+    return [line for each, place in placed for line in ("", *comparison_lines(each, place))]
 
 
 def show_picture(picture: Picture, ascii_only: bool) -> None:
@@ -88,3 +89,4 @@ def show_picture(picture: Picture, ascii_only: bool) -> None:
         draw_charts(canvas, canvas.box, content)
     lines = Painter(palette()).lines(canvas) if os.isatty(1) else canvas.lines()
     output.write("".join(f"{line}\n" for line in ["", *lines]))
+    output.show(textwrap.wrap(picture.subtitle, width), ascii_only)

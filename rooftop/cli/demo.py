@@ -1,3 +1,4 @@
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,10 +26,26 @@ def _real_model(typed: str, config: "Config") -> str:
 
 def _play_recorded(auto: bool, config: "Config", ascii_only: bool) -> int:
     from rooftop.cli.replay import play
+    from rooftop.cli.sessions import show_tried
     from rooftop.demo.recorded import H100
     from rooftop.logs.recording import Recording
+    from rooftop.state.store import Store
+    from rooftop.views.summary import summarise
+    from rooftop.views.tried import Tried
 
-    return play(Recording(H100), config, ascii_only, auto=auto)
+    if status := play(Recording(H100), config, ascii_only, auto=auto):
+        return status
+    tried = Tried(store := Store())
+    summarise(Recording(H100).events(), store, tried)
+    show_tried(tried.finish(), ascii_only)
+    output.show(
+        [
+            "",
+            "These were recorded on an H100. To print them again, run:",
+            f"rooftop replay {shlex.quote(str(H100))} --summary",
+        ]
+    )
+    return 0
 
 
 @click.command(short_help="A guided tour of the walls, measured here or recorded.")

@@ -14,6 +14,7 @@ from rooftop.common.errors import Failure, UsageError
 from rooftop.common.files import require_distinct
 from rooftop.config import Config
 from rooftop.demo.recorded import recorded_tour
+from rooftop.hardware import throttle
 from rooftop.logs.base import Log
 from rooftop.logs.opening import open_log
 from rooftop.logs.readings import Options
@@ -38,14 +39,15 @@ def _device_lines(device: DeviceSummary, with_host: bool) -> list[str]:
         if spread.mean is not None:
             metric = METRICS[key]
             rows.append([f"  {metric.label}", *map(metric.show, (spread.min, spread.mean, spread.max)), metric.unit])
-    throttled = ", ".join(f"{reason} {seconds:,.1f} s" for reason, seconds in device.throttled_seconds.items())
+    words = {reason.name: reason.words for reason in throttle.REASONS}
+    throttled = ", ".join(f"{words[name]} {seconds:,.1f} s" for name, seconds in device.throttled_seconds.items())
     joules = device.energy_j
     energy = text.ABSENT if joules is None else f"{text.number(joules / 3600)} Wh ({text.whole(joules)} J)"
     return [
         "",
         f"{f'{device.host} {name}' if with_host else name}: {', '.join(facts)}",
         *text.table(rows, "<>>><"),
-        f"  Energy {energy}. Throttled: {throttled or 'none recorded'}.",
+        f"  Energy {energy}. Throttled: {throttled or ('none seen' if device.has_throttle_readings else text.ABSENT)}.",
     ]
 
 
@@ -69,11 +71,11 @@ def _summary_lines(path: Path, found: Summary, compared: list[Comparison]) -> li
     return lines
 
 
-def _picture_of_tour(log: Log, config: Config) -> Picture | None:
-    """Its last screen has chosen the dots that tell its story."""
+def _picture_of_tour(log: Log, config: Config, found: Summary) -> Picture | None:
+    """Its last screen has chosen the dots that tell its story. It serves only a recording that has no other runs."""
     from rooftop.tui.model.tour_pictures import tour_picture
 
-    if not (tour := recorded_tour(log, config)):
+    if not (tour := recorded_tour(log, config)) or tour.run_count < len(found.runs):
         return None
     tour.go(len(tour.experiments))
     return tour_picture(tour)
@@ -165,7 +167,7 @@ def command(
         found = summary.summarise(log.events(), store, tried, timeline if plot else None)
         found = msgspec.structs.replace(found, skipped_lines=log.skipped, notes=log.notes)
         compared = comparisons(tried.finish())
-        picture = _picture_of_tour(log, config) or picture_of(compared)
+        picture = _picture_of_tour(log, config, found) or picture_of(compared)
         if as_json:
             output.show_json(found)
         elif not as_csv:

@@ -33,7 +33,7 @@ _RESULT_COLUMNS = (
 )
 
 
-def title(device: DeviceResult | DeviceSnapshot) -> str:
+def _title(device: DeviceSnapshot) -> str:
     return "CPU" if device.kind == "cpu" else f"GPU {device.index}"
 
 
@@ -77,7 +77,7 @@ def run_lines(run: RunResult) -> list[str]:
         return []
     first = run.results[0]
     several_hosts = len({result.host for result in run.results}) > 1
-    rows = [([f"{each.host} {title(each)}" if several_hosts else title(each)], each) for each in run.results]
+    rows = [([f"{each.host} {each.title}" if several_hosts else each.title], each) for each in run.results]
     slowest = min(run.results, key=lambda each: each.steps / each.seconds)
     lines = [
         " ".join([run.workload, *settings_of(run.params)]),
@@ -85,7 +85,7 @@ def run_lines(run: RunResult) -> list[str]:
         "",
         *result_table(["device"], rows),
         "",
-        f"Slowest, {title(slowest)}: {slowest.summary}" if len(rows) > 1 else slowest.summary,
+        f"Slowest, {slowest.title}: {slowest.summary}" if len(rows) > 1 else slowest.summary,
         *slowest.notes,
         *(() if slowest.shared else shared_lines(run.results)),
         *left_out_lines(run.left_out),
@@ -207,7 +207,7 @@ def _listed_on(snapshot: Snapshot, host: str) -> list[_Listed]:
             notes.setdefault(each.index, f"{each.status.upper()} {each.check}")
     listed = []
     for device in (each for each in snapshot.devices if each.host == host):
-        listed.append(_Listed(title(device), device, notes.get(device.index, "") if device.kind == "gpu" else ""))
+        listed.append(_Listed(_title(device), device, notes.get(device.index, "") if device.kind == "gpu" else ""))
         listed += [_Listed(f" MIG {device.index}/{place}", each, "") for place, each in enumerate(device.slices)]
     return listed
 

@@ -21,6 +21,7 @@ from rooftop.workloads.runtime.spec import Target
 
 # Against the tour's own model. A far smaller one is not held back by memory, and a larger one is slow to load.
 _LEAST_REAL_SIZE, _MOST_REAL_SIZE = 1 / 8, 2
+UNFAIR = "Not a fair test."
 SAME = 0.03  # A smaller difference between two short runs is noise.
 
 
@@ -93,7 +94,10 @@ def no_gains(done: Sequence[Experiment]) -> list[str]:
 class Chapter:
     title: ClassVar[str]
     claim: ClassVar[str]
-    form: ClassVar[Literal["roofline", "bars", "power", "link"]] = "roofline"  # of the picture that shows the claim
+    form: ClassVar[Literal["roofline", "bars", "both_roofs", "power", "link"]] = (
+        "roofline"  # of the picture that shows the claim
+    )
+    compares_runs: ClassVar[bool] = True  # Otherwise it holds each run against its own roof.
     shown_at_end: ClassVar[tuple[int, ...]] = ()  # the experiments whose dots go on the last screen
 
     def claim_on(self, setup: TourSetup) -> str:
@@ -101,6 +105,10 @@ class Chapter:
 
     def experiments(self, setup: TourSetup) -> list[Experiment]:
         return []
+
+    def needs(self, experiment: Experiment) -> bool:
+        """Says whether the claim can hold only once this one has run."""
+        return False
 
     def references(self, setup: TourSetup) -> list[Reference]:
         return []

@@ -102,4 +102,5 @@ class LiveTour(Tour):
     def close(self) -> None:
         self._session.unsubscribe(self._on_event)
         self.running = None
+        self._session.emit(ev.TourEnded(t=self.store.now))
         self._session.send(Stop())

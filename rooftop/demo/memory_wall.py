@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rooftop import predict
 from rooftop.common import text
 from rooftop.common.text import number, percent
-from rooftop.demo.chapter import SAME, Chapter, Outcome, Reference, TourSetup, no_gains
+from rooftop.demo.chapter import SAME, UNFAIR, Chapter, Outcome, Reference, TourSetup, no_gains
 from rooftop.demo.experiment import Experiment
 from rooftop.roofline import NEAR_ENOUGH, peak_at_clock, share
 from rooftop.workloads.registry import WORKLOADS
@@ -41,6 +41,7 @@ class BigMatmul(Chapter):
         "Multiplying two matrices takes 2·M·N·K operations on few bytes. "
         "Each byte is used hundreds of times, so the arithmetic sets the pace."
     )
+    compares_runs = False
     shown_at_end = (0,)
 
     def experiments(self, setup: TourSetup) -> list[Experiment]:
@@ -76,6 +77,8 @@ class MatrixVector(Chapter):
         "To make one token, an LLM reads every weight and uses it once. "
         'So tokens/s ≈ bandwidth ÷ weight bytes, even while "utilisation" says 100%.'
     )
+    compares_runs = False
+    form = "both_roofs"
     shown_at_end = (1,)
 
     def experiments(self, setup: TourSetup) -> list[Experiment]:
@@ -136,6 +139,9 @@ class Batching(Chapter):
             words += f" At {last.label}, {side} the ridge of {number(ridge)} FLOP/byte, it took {longer:.1f}× as long."
         held = free.step_seconds <= _ALMOST_FREE * first.step_seconds and free.value > first.value
         summary = f"{last.label}: {number(last.value / first.value)}× the tokens/s"
+        if _NEAR_PREDICTION * free.step_seconds < first.step_seconds:
+            words += f" More work cannot take less time, so something else held {first.label} back."
+            return Outcome(words, summary, None, UNFAIR)
         return Outcome(words, summary, held if on_slope else None)
 
 
@@ -180,6 +186,9 @@ class FewerBytes(Chapter):
     )
     form = "bars"
     shown_at_end = (2, 4)
+
+    def needs(self, experiment: Experiment) -> bool:
+        return True
 
     def experiments(self, setup: TourSetup) -> list[Experiment]:
         """Two comparisons, each within one model."""
@@ -235,7 +244,11 @@ class PrefillAndTraining(Chapter):
         "With N weights, reading a prompt costs 2N operations a token and training 6N, for many tokens at once. "
         "MFU is the share of peak FLOPS that this reaches; 30–50% is good."
     )
+    compares_runs = False
     shown_at_end = (0, 1)
+
+    def needs(self, experiment: Experiment) -> bool:
+        return True
 
     def experiments(self, setup: TourSetup) -> list[Experiment]:
         """On one model and one length, which training's need of memory decides."""

@@ -59,12 +59,13 @@ class PowerWall(Chapter):
 
     def experiments(self, setup: TourSetup) -> list[Experiment]:
         seconds = 2 if setup.target.is_cpu else 5  # a GPU's clock takes a while to settle under its cap
-        return [Experiment(fill, "matmul", {"fill": fill}, "tflops", seconds=seconds) for fill in ("zeros", "randn")]
+        fills = {"zeros": "zeros", "random data": "randn"}
+        return [Experiment(label, "matmul", {"fill": fill}, "tflops", seconds=seconds) for label, fill in fills.items()]
 
     def references(self, setup: TourSetup) -> list[Reference]:
         if not setup.target.is_cpu:
             return []
-        return [Reference("A100, zeros and randn", "295 and 257 TFLOPS", "published: Horace He, 2024")]
+        return [Reference("A100, zeros and random", "295 and 257 TFLOPS", "published: Horace He, 2024")]
 
     def outcome(self, setup: TourSetup, done: Sequence[Experiment]) -> Outcome | None:
         if len(done) < 2:

@@ -2,8 +2,8 @@
 
 import bisect
 import dataclasses
-import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,7 +49,7 @@ def _unannounced_start(store: Store, first: ev.RunStarted, recording: Recording)
 
 
 class RecordedTour(Tour):
-    """It has a store of its own, which stands at the end of the recording, so it can be shown over any session."""
+    """It has a store of its own, which stands at the end of the tour, so it can be shown over any session."""
 
     is_recorded = True
 
@@ -57,8 +57,10 @@ class RecordedTour(Tour):
         device = store.devices["", began.dev]
         setup = TourSetup.on(device, began.peers, began.free_bytes, config)
         super().__init__(store, device, dataclasses.replace(setup, real_model=began.real_model), auto=False)
-        self.began, self.speed = began, 1.0
+        self.speed = 1.0
+        self.run_count = 0  # also those that were left unfinished
         self._films: dict[tuple[int, int], list[_Frame]] = {}  # by chapter and experiment
+        self._planned = self.experiments
         self._read(events)
         self._finished = [
             [
@@ -79,10 +81,10 @@ class RecordedTour(Tour):
         """Two chapters have a run in common. It is the next one of the present chapter, or else opens the other."""
         found = [
             (place, at)
-            for place, experiments in enumerate(self.experiments)
+            for place, experiments in enumerate(self._planned)
             for at, each in enumerate(experiments)
             if started.plan
-            and (started.workload, started.plan.given) == (each.workload, each.given)
+            and (started.workload, started.plan.given, started.seconds) == (each.workload, each.given, each.seconds)
             and self.dev_of(each) in started.devs
             and not started.host
         ]
@@ -94,11 +96,14 @@ class RecordedTour(Tour):
         film: list[_Frame] = []
         latest = 0.0
         for event in events:
+            if isinstance(event, ev.TourEnded | ev.Header):  # After a header, it may be another machine's recording.
+                return
             store.apply(event)
             if isinstance(event, ev.RunStarted):
+                self.run_count += 1
                 experiment, film, latest = None, [], event.t
                 if found := self._match(event, key):
-                    key, experiment = found, self.experiments[found[0]][found[1]].copy()
+                    key, experiment = found, self._planned[found[0]][found[1]].copy()
             if not experiment or not (run := store.hosts[""].run):
                 continue
             experiment.observe(store, run, event)
@@ -124,9 +129,11 @@ class RecordedTour(Tour):
             self._borrows_opening = True
             self._played.add(0)
 
-    @property
-    def has_a_chapter(self) -> bool:
-        return any(place for place, _ in self._films)
+    def bears_out(self, first: ev.Event) -> bool:
+        """Says whether there is a tour to show. One that was not announced must open as a tour does, and go on."""
+        if isinstance(first, ev.RunStarted):
+            return self._match(first, (0, -1)) == (0, 0) and any(place for place, _ in self._films)
+        return bool(self._films)
 
     def outcome(self, place: int) -> Outcome | None:
         outcome = super().outcome(place)
@@ -173,28 +180,22 @@ class RecordedTour(Tour):
         super().tick(now)
 
 
-def _start_of(recording: Recording, events: Iterator[ev.Event], store: Store) -> tuple[ev.Event, ev.TourBegan] | None:
-    """Applies the events before a tour. Returns the first event of the tour, and how it began."""
-    for event in events:
-        if isinstance(event, ev.TourBegan):
-            return (event, event) if ("", event.dev) in store.devices else None
-        if isinstance(event, ev.RunStarted) and _looks_like_opening(event):
-            began = _unannounced_start(store, event, recording)
-            return (event, began) if began else None
-        store.apply(event)
-    return None
+def _may_begin_a_tour(event: ev.Event) -> bool:
+    return isinstance(event, ev.TourBegan) or _looks_like_opening(event)
 
 
 def recorded_tour(recording: Log, config: Config) -> RecordedTour | None:
-    """Returns None if it holds no tour."""
-    if not isinstance(recording, Recording):
-        return None
-    head = itertools.islice(recording.events(), _SEARCHED)
-    if not any(isinstance(event, ev.TourBegan) or _looks_like_opening(event) for event in head):
+    """Returns its first tour that measured anything, or None."""
+    # Decoding alone is quick, and rules out most recordings.
+    if not isinstance(recording, Recording) or not any(map(_may_begin_a_tour, islice(recording.events(), _SEARCHED))):
         return None
     store, events = Store(), recording.events()
-    if not (found := _start_of(recording, events, store)):
-        return None
-    first, began = found
-    tour = RecordedTour(store, began, config, itertools.chain([first], events))
-    return tour if tour.has_a_chapter or first is began else None
+    for event in islice(events, _SEARCHED):
+        began = event if isinstance(event, ev.TourBegan) else None
+        if isinstance(event, ev.RunStarted) and _looks_like_opening(event):
+            began = _unannounced_start(store, event, recording)
+        if not began or ("", began.dev) not in store.devices:
+            store.apply(event)
+        elif (tour := RecordedTour(store, began, config, chain([event], events))).bears_out(event):
+            return tour
+    return None

@@ -2,7 +2,7 @@
 
 from rooftop.common.text import percent
 from rooftop.demo import memory_wall, other_walls
-from rooftop.demo.chapter import Chapter, Outcome, TourSetup
+from rooftop.demo.chapter import UNFAIR, Chapter, Outcome, TourSetup
 from rooftop.demo.experiment import Experiment
 from rooftop.demo.opening import Opening
 from rooftop.events import CPU
@@ -27,19 +27,23 @@ _LEAST_SECONDS = 15  # for a whole chapter
 _BUSY = 0.2  # of a run's time; with less lost than this, a claim that fails has failed by itself
 
 
-def _disturbance(outcome: Outcome, done: list[Experiment]) -> tuple[str, str] | None:
-    """Returns a sentence and a word. A busy machine only slows the work, so a claim that held there still stands."""
+def _disturbance(chapter: Chapter, outcome: Outcome, done: list[Experiment]) -> str | None:
+    """Returns a sentence on what spoiled the test.
+
+    A run that reached its roof on a busy machine still did so. But a ratio of two runs can be wrong either way.
+    """
     if any(each.measured.shared for each in done):
-        return "Another program was using the GPU.", "shared GPU"
+        return "Another program was using the GPU."
     # Small messages wait for the host by their nature, and the CPU beside a GPU is no part of the claim.
     judged = [each for each in done if not each.on_cpu and not each.measured.link]
     worst = max(judged, key=lambda each: each.waiting_share, default=None)
-    if outcome.held is not False or not worst or worst.waiting_share < _BUSY:
+    is_in_doubt = outcome.held is False or chapter.compares_runs
+    if not is_in_doubt or not worst or worst.waiting_share < _BUSY:
         return None
     lost = percent(worst.waiting_share)
     if worst.measured.kind == "cpu":
-        return f"The machine was busy: other programs took {lost} of the CPU's time.", "busy machine"
-    return f"The host was busy or slow, and kept the GPU waiting {lost} of the time.", "slow host"
+        return f"The machine was busy: other programs took {lost} of the CPU's time."
+    return f"The host was busy or slow, and kept the GPU waiting {lost} of the time."
 
 
 class Tour:
@@ -76,9 +80,10 @@ class Tour:
         outcome = CHAPTERS[place].outcome(self.setup, done) if done or not experiments else None
         if not outcome:
             return self._not_measured([each.reason for each in experiments if each.reason])
-        if disturbance := _disturbance(outcome, done):
-            sentence, word = disturbance
-            return Outcome(f"{sentence} {outcome.text}", f"{outcome.summary} ({word})", None, "Not a fair test.")
+        if outcome.held and any(each.reason for each in experiments if CHAPTERS[place].needs(each)):
+            outcome = Outcome(outcome.text, outcome.summary, None, "Only a part was tested.")
+        if disturbance := _disturbance(CHAPTERS[place], outcome, done):
+            return Outcome(f"{disturbance} {outcome.text}", outcome.summary, None, UNFAIR)
         return outcome
 
     def _not_measured(self, reasons: list[str]) -> Outcome:

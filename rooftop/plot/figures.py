@@ -31,6 +31,10 @@ def new_figure(width: float = SLIDE_POINTS / 72, height: float = 7.2) -> Figure:
     return figure
 
 
+def tick(value: float) -> str:
+    return f"{value:,.0f}" if value >= 1000 else f"{value:g}"
+
+
 def tidy(axes: Axes) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[["left", "bottom"]].set_color(MUTED)
@@ -38,15 +42,19 @@ def tidy(axes: Axes) -> None:
     axes.grid(color=GRID)
     axes.set_axisbelow(True)
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}" if value >= 1000 else f"{value:g}"))
+        axis.set_major_formatter(FuncFormatter(lambda value, _: tick(value)))
         axis.set_minor_formatter(NullFormatter())
+
+
+def title_size(title: str) -> float:
+    return min(21, 1250 / max(1, len(title)))
 
 
 def titled(title: str, subtitle: str) -> Figure:
     """A long title is set smaller and a long subtitle takes two lines, so that they stay on the slide."""
     figure = new_figure()
     title, subtitle = clean(title), clean(subtitle)
-    figure.text(0.085, 0.935, title, size=min(21, 1250 / max(1, len(title))), weight="bold", color=INK)
+    figure.text(0.085, 0.935, title, size=title_size(title), weight="bold", color=INK)
     lines = textwrap.wrap(subtitle, _SUBTITLE_WIDTH, max_lines=2, placeholder="…")
     figure.text(0.085, 0.89, "\n".join(lines), size=12 if lines[1:] else 13, va="center", color=MUTED)
     return figure

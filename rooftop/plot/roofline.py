@@ -7,12 +7,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from rooftop.common.text import clean, flops, number, percent
+from rooftop.common.text import clean, flops, flops_unit, number, percent
 from rooftop.plot import figures
 from rooftop.plot.figures import ALARM, COMPUTE, DOT, INK, MEMORY, MUTED
 from rooftop.plot.labels import ABOVE, Labeller, Place
 from rooftop.views.merging import is_numbered_gpu, merged
-from rooftop.views.scene import Mark, Scene
+from rooftop.views.scene import HEADROOM, Mark, Scene
 
 _SAME_PLACE = 1.15  # as a ratio, on either axis
 _WHOLE_TIME_SIZE, _LEAST_NUMBERED_SIZE = 60, 17  # diameters of dots, in points
@@ -46,8 +46,10 @@ def _frame(axes: Axes, scene: Scene) -> None:
         xscale="log", yscale="log", xlim=(10**limits.left, 10**limits.right), ylim=(10**limits.bottom, 10**limits.top)
     )
     axes.set_xlabel("Arithmetic intensity (FLOP per byte moved)", color=MUTED)
-    axes.set_ylabel("TFLOPS", color=MUTED)
+    unit = flops_unit(10 ** (limits.top - HEADROOM))
+    axes.set_ylabel(unit.name, color=MUTED)
     figures.tidy(axes)
+    axes.yaxis.set_major_formatter(lambda tflops, _: figures.tick(tflops * unit.scale))
     for axis, span in ((axes.xaxis, limits.right - limits.left), (axes.yaxis, limits.top - limits.bottom)):
         if span < _FEW_DECADES:
             axis.set_major_locator(LogLocator(subs=(1, 2, 5)))

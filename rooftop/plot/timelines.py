@@ -1,5 +1,8 @@
 """Readings over time, a curve for each device."""
 
+import itertools
+import math
+import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,6 +17,7 @@ from rooftop.state.metrics import METRICS
 from rooftop.views.timeline import Timeline
 
 _LONGEST_LABEL = 128  # characters
+_GAP = 3  # times the usual time between two points
 _LONG = 600  # seconds; a longer time is shown as a clock would
 _TICKS = (120, 300, 600, 1800, 3600, 7200, 21600, 86400, 604800)  # seconds
 
@@ -100,6 +104,17 @@ def timeline_figure(charts: dict[str, list[Curve]], phases: list[tuple[float, st
     return figure
 
 
+def _with_gaps(points: list[tuple[float, float]]) -> list[tuple[float, float]]:
+    """A point with no value breaks the line where readings are missing."""
+    usual = statistics.median(after[0] - before[0] for before, after in itertools.pairwise(points))
+    broken = points[:1]
+    for before, after in itertools.pairwise(points):
+        if after[0] - before[0] > _GAP * usual:
+            broken.append((before[0], math.nan))
+        broken.append(after)
+    return broken
+
+
 def recording_figure(timeline: Timeline, title: str, subtitle: str, seconds: float) -> Figure | None:
     """Returns None if no reading was taken twice. Devices get a colour each, where there are colours enough."""
     devices = list(dict.fromkeys(device for by_device in timeline.readings.values() for device in by_device))
@@ -107,7 +122,7 @@ def recording_figure(timeline: Timeline, title: str, subtitle: str, seconds: flo
     charts = {}
     for key, by_device in timeline.readings.items():
         curves = [
-            Curve(device.full_title, points, flagged=False, colour=colours.get(device))
+            Curve(device.full_title, _with_gaps(points), flagged=False, colour=colours.get(device))
             for device, series in by_device.items()
             if len(points := series.points) > 1
         ]
@@ -116,7 +131,7 @@ def recording_figure(timeline: Timeline, title: str, subtitle: str, seconds: flo
     if not charts:
         return None
     figure = timeline_figure(charts, [], seconds)
-    figure.suptitle(clean(title), size=min(21, 1250 / len(title)), weight="bold", color=figures.INK)
+    figure.suptitle(clean(title), size=figures.title_size(title), weight="bold", color=figures.INK)
     figure.align_ylabels()
     figure.axes[0].set_title(subtitle, size=10, color=figures.MUTED)
     if len(colours) > 1:

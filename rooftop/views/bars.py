@@ -44,6 +44,8 @@ def main_figure(results: Sequence[DeviceResult]) -> Figure:
         return "bus_gb_per_s"
     if all(each.tokens_per_s for each in results):
         return "tokens_per_s"
+    if results[0].flops_per_step and len({each.flops_per_step for each in results}) == 1 < len(results):
+        return "tflops"  # The same arithmetic on fewer bytes is faster, though it may move no more GB/s.
     streams = all(each.roof.as_roof().side(each.intensity) == "memory" for each in results)
     return "memory_gb_per_s" if streams or not all(each.tflops for each in results) else "tflops"
 

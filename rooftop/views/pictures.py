@@ -10,7 +10,7 @@ from rooftop.views import bars
 from rooftop.views.bars import Charts
 from rooftop.views.results import RunResult
 from rooftop.views.scene import Mark, Place, Scene, pinned, scene_of
-from rooftop.views.tried import Comparison, has_order, name_of_setting
+from rooftop.views.tried import CUT_SHORT, Comparison, has_order, name_of_setting, places_of, turned_in
 
 _PLAIN = ("kernels", "auto"), ("tp", 1)  # Nobody would take these to be otherwise.
 _MOVES = 2  # as a ratio of intensities; dots that move less would crowd one place on a roofline
@@ -25,10 +25,14 @@ class Picture(NamedTuple):
 def subject_of(works: Sequence[tuple[str, Mapping[str, int | str]]], device_names: Sequence[str]) -> str:
     """Takes workloads with their parameters, and returns words such as "Decode of llama-3-8b on the H100"."""
     models = dict.fromkeys(name_of_setting(dict(params), ["model"]) for _, params in works if "model" in params)
-    names = list(dict.fromkeys(name for name, params in sorted(works, key=lambda each: "model" in each[1])))
-    words = text.joined_with_and(names) if names else "work"
+    plain = list(dict.fromkeys(name for name, params in works if "model" not in params))
+    parts = [text.joined_with_and(plain)] if plain else []
     if models:
-        words += f" of {text.joined_with_and(list(models))}" if len(models) <= 3 else f" of {len(models)} models"
+        names = text.joined_with_and(list(dict.fromkeys(name for name, params in works if "model" in params)))
+        parts.append(
+            f"{names} of {text.joined_with_and(list(models)) if len(models) <= 3 else f'{len(models)} models'}"
+        )
+    words = ", and ".join(parts) + ("," if parts[1:] else "") or "work"
     devices = [name.removeprefix("NVIDIA ") for name in dict.fromkeys(device_names)]
     return f"{words[0].upper()}{words[1:]} on the {text.joined_with_and(devices)}"
 
@@ -44,11 +48,12 @@ def unchanged_in(params: Sequence[Params]) -> str:
     return f"With {words}." if words else ""
 
 
-def _label(comparison: Comparison, run: RunResult) -> str:
-    """The title names the key, so a word needs no more."""
-    label = name_of_setting(run.params, comparison.keys) or run.workload
-    key, *others = comparison.keys or ("",)
-    return label.removeprefix(f"{key} ") if not others and isinstance(run.params.get(key), str) else label
+def _label(keys: Sequence[str], run: RunResult) -> str:
+    """Where there is one key, the title names it, so a word needs no more."""
+    label = name_of_setting(run.params, keys) or run.workload
+    if len(keys) == 1 and isinstance(run.params.get(keys[0]), str):
+        label = label.removeprefix(f"{keys[0]} ")
+    return label if run.status == "done" else f"{label}, {'cut short' if run.reason == CUT_SHORT else run.status}"
 
 
 def _lines(keys: tuple[str, ...], marked: list[tuple[RunResult, Mark]]) -> Iterator[tuple[Place, Place]]:
@@ -64,13 +69,17 @@ def _lines(keys: tuple[str, ...], marked: list[tuple[RunResult, Mark]]) -> Itera
 def _roofline(compared: Sequence[Comparison]) -> Scene | None:
     marks: list[Mark] = []
     lines: list[tuple[Place, Place]] = []
-    for comparison in compared:
-        marked = []
+    for comparison, place in zip(compared, places_of(compared), strict=True):
+        workload, marked = comparison.measured[0].workload, []
+        # Its dots must be told from those of the same workload in other comparisons too.
+        keys = turned_in([one for each in compared for one in each.settings if one.result.workload == workload])
         for run in comparison.measured:
-            label = _label(comparison, run)
-            if compared[1:] and comparison.keys:
-                label = f"{run.workload}, {label}"
-            if mark := pinned(label, run.results[0]):
+            names = [
+                place,
+                workload if compared[1:] and keys else "",
+                _label(keys if compared[1:] else comparison.keys, run),
+            ]
+            if mark := pinned(", ".join(filter(None, names)), run.results[0]):
                 marked.append((run, mark))
         marks += [mark for _, mark in marked]
         lines += _lines(comparison.keys, marked)
@@ -96,7 +105,7 @@ def _charts(comparison: Comparison) -> tuple[Charts, list[str]]:
         numbers = (value for key in comparison.keys if isinstance(value := run.params.get(key), int))
         return *numbers, bars.ceiling_of(run.results[0], figure) or 0, getattr(run.results[0], figure) or 0
 
-    labelled = [(_label(comparison, run), run.results[0]) for run in sorted(comparison.measured, key=order)]
+    labelled = [(_label(comparison.keys, run), run.results[0]) for run in sorted(comparison.measured, key=order)]
     results = [result for _, result in labelled]
     title = f"Over {results[0].link.name}" if results[0].link else "Speed"
     rates = bars.rate_chart(title, figure, [bars.rate_bar(label, result, figure) for label, result in labelled])
@@ -129,5 +138,8 @@ def picture_of(comparisons: Sequence[Comparison]) -> Picture | None:
         title += f", by {text.joined_with_and(compared[0].keys)}" if compared[0].keys else ""
         remarks.insert(0, unchanged_in([run.params for run in runs]))
     if (count := max(len(run.results) for run in runs)) > 1:
-        remarks.append(f"The figures are those of the first of {count} devices.")
+        remarks.append(f"This shows only {runs[0].results[0].title}, the first of {count}.")
+    empty = ((each.keys, one.result) for each in compared for one in each.settings if not one.result.results)
+    if missing := [name_of_setting(run.params, keys) or "a run" for keys, run in empty]:
+        remarks.append(f"There is no result for {text.first_few(missing)}.")
     return Picture(title, " ".join(filter(None, remarks)), content)

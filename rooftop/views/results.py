@@ -76,6 +76,10 @@ class DeviceResult(Struct, frozen=True, kw_only=True):
     profiled_seconds: float | None = None  # what the operators' times are a part of
     operators: list[OperatorResult] | None = None  # of a user's own workload
 
+    @property
+    def title(self) -> str:
+        return "CPU" if self.kind == "cpu" else f"GPU {self.index}"
+
 
 class LeftOut(Struct, frozen=True):
     """A GPU or a MIG slice that a run did not take, because another program was using it."""

@@ -116,10 +116,13 @@ class Scene(NamedTuple):
 
     def all_ceilings(self) -> tuple[Ceiling, ...]:
         found = {ceiling.label or str(ceiling): ceiling for ceiling in self.ceilings}
-        for roof in (mark.roof for mark in self.marks):
+        for mark in self.marks:
+            roof = mark.roof
             if roof.tflops and not math.isclose(roof.tflops, self.roof.tflops or 0, rel_tol=0.02):
                 same_memory = math.isclose(roof.memory_gb_per_s or 0, self.roof.memory_gb_per_s or 0, rel_tol=0.3)
                 label = f"{roof.dtype} {flops_label(roof.tflops)}"
+                if not same_memory:  # It is another device's, and must not pass for this one's in that dtype.
+                    label = f"{mark.name.partition(',')[0] or mark.letter}: {label}".removeprefix(": ")
                 found.setdefault(label, Ceiling(label, roof.tflops, None if same_memory else roof.memory_gb_per_s))
         return tuple(found.values())
 
@@ -173,9 +176,10 @@ def pinned(label: str, result: DeviceResult) -> Mark | None:
     point = Point(result.tflops, result.memory_gb_per_s, result.roof.dtype, counted=True)
     if result.shared:
         label = f"{label}, shared"
-    if result.tokens_per_s and not result.mfu:  # Its height gives only TFLOPS, and the lower dot can be the faster one.
-        label = f"{label} ({number(result.tokens_per_s)} tokens/s)"
-    return mark_of(label, point, "pinned", result.roof.as_roof())
+    # A dot's height gives only TFLOPS, and of two models the lower dot can be the faster one.
+    rate = f"{number(result.tokens_per_s)} tokens/s" if result.tokens_per_s else flops(result.tflops)
+    aside = f"MFU {percent(result.mfu)}" if result.mfu else rate
+    return mark_of(f"{label} ({aside})", point, "pinned", result.roof.as_roof())
 
 
 def scene_of(marks: Iterable[Mark | None]) -> Scene | None:

@@ -41,6 +41,7 @@ class DeviceSummary(Struct, frozen=True, kw_only=True):
     readings: dict[str, Spread]  # by metric; in JSON, each is a field of the device
     energy_j: float | None
     throttled_seconds: dict[str, float]
+    has_throttle_readings: bool = False
     xids: int
     assumed_dtype: str | None = None  # It is set if any of the rates is an estimate.
     tflops_at_most: bool = False  # Some of the TFLOPS are only an upper bound.
@@ -86,12 +87,13 @@ class _Tally:
         self._ranges: dict[str, _Range] = {}
         self._energy_j: float | None = None
         self._meter: float | None = None
-        self._has_estimate = self._has_upper_bound = False
+        self._has_estimate = self._has_upper_bound = self._has_throttle = False
 
     def add(self, device: DeviceState) -> None:
         reading = device.history[-1]
         self._samples += 1
-        if reading.point and not reading.point.counted:
+        self._has_throttle |= reading.sample.throttle is not None
+        if device.dot and reading.point and not reading.point.counted:
             self._has_estimate = True
             self._has_upper_bound |= reading.point.at_most
         for key, metric in METRICS.items():
@@ -119,6 +121,7 @@ class _Tally:
             readings={key: spreads.get(key, Spread()) for key in METRICS},
             energy_j=self._energy_j,
             throttled_seconds={name: round(seconds, 3) for name, seconds in device.throttled_seconds.items()},
+            has_throttle_readings=self._has_throttle,
             xids=device.xids,
             assumed_dtype=store.assumed_dtype if self._has_estimate else None,
             tflops_at_most=self._has_upper_bound,
@@ -129,11 +132,9 @@ def caveats(devices: Sequence[DeviceSummary]) -> list[str]:
     """Returns sentences on how far the rates can be trusted."""
     sentences = []
     if dtype := next((each.assumed_dtype for each in devices if each.assumed_dtype), None):
-        sentences.append(
-            f"Other programs' rates are estimates from counters, assuming {dtype} where these show no dtype."
-        )
+        sentences.append(f"Outside rooftop's runs, rates are estimates from counters, assuming {dtype}.")
     if any(each.tflops_at_most for each in devices):
-        sentences.append("Some of the TFLOPS are only upper bounds, as where memory binds.")
+        sentences.append("Some of those TFLOPS are only upper bounds.")
     return sentences
 
 

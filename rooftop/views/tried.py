@@ -12,6 +12,7 @@ from rooftop.state.store import Store
 from rooftop.views.results import RunResult, measured_plan, run_result
 
 CUT_SHORT = "The recording does not hold the end of this run."
+_LONGEST_NAME = 40  # characters
 _MOST = 1000  # runs, and settings
 
 
@@ -22,7 +23,7 @@ class Setting(NamedTuple):
 
 
 class Comparison(NamedTuple):
-    """One workload on one kind of device, at several settings. They differ in the parameters that `keys` names."""
+    """This is one workload on the same devices, at settings that differ in the parameters that `keys` names."""
 
     keys: tuple[str, ...]
     settings: list[Setting]
@@ -108,7 +109,7 @@ def turned(params: Sequence[ev.Params], given: Iterable[str]) -> tuple[str, ...]
     return tuple([name for name in changed if name in chosen] or changed)
 
 
-def _turned_in(settings: Sequence[Setting]) -> tuple[str, ...]:
+def turned_in(settings: Sequence[Setting]) -> tuple[str, ...]:
     planned = [each.result.params for each in settings if each.result.params]
     return turned(planned, (name for each in settings for name in each.given))
 
@@ -120,29 +121,45 @@ def comparisons(settings: Iterable[Setting]) -> list[Comparison]:
     for setting in settings:
         workload, results = setting.result.workload, setting.result.results
         # A setting with no result does not say where it was to run, so it goes by its workload alone.
-        place = (workload, results[0].host, results[0].name) if results else (workload,)
+        place = (workload, *(f"{each.host} {each.kind} {each.index} {each.name}" for each in results))
         group = latest.get(place)
         if group is None and not any(each.result.results for each in latest.get((workload,), ())):
             group = latest.get((workload,))
-        if group is None or (group[-1].run != setting.run and len(_turned_in([group[-1], setting])) > 1):
+        if group is None or (group[-1].run != setting.run and len(turned_in([group[-1], setting])) > 1):
             groups.append(group := [])
         group.append(setting)
         latest[place] = latest[(workload,)] = group
-    return [Comparison(_turned_in(group), group) for group in groups]
+    return [Comparison(turned_in(group), group) for group in groups]
+
+
+def places_of(compared: Sequence[Comparison]) -> list[str]:
+    """Names where each comparison ran, by as much as tells them apart. The names are empty if all ran in one place."""
+    firsts = [each.measured[0].results[0] if each.measured else None for each in compared]
+    by_host = len({each.host for each in firsts if each}) > 1
+    by_gpu = len({(each.host, each.index) for each in firsts if each and each.kind == "gpu"}) > 1
+    names = []
+    for each in firsts:
+        host = each.host if each and by_host else ""
+        names.append(f"{host} {each.title}".strip() if each and by_gpu else host)
+    return names
 
 
 def value_of(name: str, value: int | str) -> str:
     if isinstance(value, str):
         return value
-    return text.binary_size(value) if name == "bytes" else f"{value:,}"
+    is_round = value % 1024 == 0 or value == float(f"{value:.3g}")
+    return text.binary_size(value) if name == "bytes" and is_round else f"{value:,}"
 
 
 def _name_of_one(name: str, params: ev.Params) -> str:
     value = value_of(name, params[name])
     if name == "weights":
         return f"{params.get('dtype', value) if value == 'full' else value} weights"
+    if name == "fill":
+        return {"randn": "random data", "zeros": "zeros", "integers": "integers"}.get(value, f"{value} data")
     if name in ("model", "dtype", "bytes"):  # These explain themselves.
-        return value.rstrip("/").rpartition("/")[2]
+        value = value.rstrip("/").rpartition("/")[2]
+        return value if len(value) <= _LONGEST_NAME else f"{value[: _LONGEST_NAME - 1]}…"
     return f"{name} {value}"
 
 

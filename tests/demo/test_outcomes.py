@@ -56,7 +56,7 @@ def outcomes(config):
 def test_every_outcome_is_whole_and_leaves_the_picture_its_room(outcomes, chapter):
     for outcome, _ in outcomes(chapter):
         assert not re.search(r"n/a|None|\bnan\b|\binf\b", outcome.text + outcome.summary)
-        assert len(f"Not as claimed. {outcome.text}") <= (5 if outcome.held is False else 3) * 74, outcome.text
+        assert len(f"Not as claimed. {outcome.text}") <= (3 if outcome.held else 5) * 74, outcome.text
 
 
 @pytest.mark.parametrize(

@@ -53,13 +53,20 @@ def test_a_chapter_plays_its_runs_in_turn_and_is_judged_only_at_their_end(config
 def test_the_strip_holds_the_figures_of_the_result_that_is_discussed(config):
     screen = Player(config).after("8")
     held = [panel(screen, title).split("/")[0].strip() for title in ("TFLOPS", "Power W", "Clocks MHz")]
-    assert held == ["680", "700", "1,324"] and "╰ randn ─" in screen
+    assert held == ["680", "700", "1,324"] and "╰ random data ─" in screen
     assert re.search(r"680 TFLOPS of 989 *\n *700 W, 1,324 MHz", panel(screen, "From the recording"))
+
+
+def test_a_small_screen_holds_them_in_one_line(config):
+    assert " random data: 680 TFLOPS · 249 GB/s · 700 W · 1,324 MHz" in Player(config).after("8", size=(80, 24))
 
 
 def test_the_power_wall_shows_its_watts_while_it_runs(config):
     screen = Player(config).after("8", seconds=8)
-    assert re.search(r"randn █+░* +(6[5-9]\d|7[0-4]\d) of 700", panel(screen, "Power · W")) and "claimed" not in screen
+    assert (
+        re.search(r"random data █+░* +(6[5-9]\d|7[0-4]\d) of 700", panel(screen, "Power · W"))
+        and "claimed" not in screen
+    )
 
 
 def test_what_the_recording_lacks_is_said(config):
@@ -77,8 +84,9 @@ def test_each_chapter_takes_the_form_that_shows_its_claim(config):
         content = tour_content(player.tour)
         forms[key] = len(content.trail) if isinstance(content, Scene) else [chart.unit for chart in content]
     assert forms == {
-        "1": 0, "2": 0, "3": 3, "4": 2, "6": 0,  # lines on a roofline
-        "5": ["tokens/s", "tokens/s"], "7": ["TFLOPS"], "8": ["TFLOPS", "W", "MHz"],
+        "1": 0, "3": 3, "4": 2, "6": 0,  # lines on a roofline
+        "2": ["GB/s", "TFLOPS", "tokens/s"], "5": ["tokens/s", "tokens/s"],
+        "7": ["TFLOPS"], "8": ["TFLOPS", "W", "MHz"],
     }  # fmt: skip
     player.after("5")
     title, subtitle, charts = tour_picture(player.tour)
@@ -129,10 +137,27 @@ def test_other_recordings_are_no_tour(config, name):
     assert recorded_tour(Recording(DATA / "h100" / f"{name}.jsonl.gz"), config) is None
 
 
-def test_a_sweep_that_begins_as_the_tour_does_is_no_tour(config, tmp_path):
+def test_a_sweep_that_begins_with_a_run_of_the_tour_is_no_tour(config, tmp_path):
     events = list(Recording(H100).events())
-    second = [at for at, each in enumerate(events) if isinstance(each, ev.RunStarted)][1]
-    assert recorded_tour(Recording(written(tmp_path / "sweep", events[:second])), config) is None
+    starts = [at for at, each in enumerate(events) if isinstance(each, ev.RunStarted)]
+    for first, last in ((0, 1), (3, 4)):  # the opening's matrix × vector, and chapter 2's
+        sweep = events[: starts[0]] + events[starts[first] : starts[last]]
+        assert recorded_tour(Recording(written(tmp_path / "sweep", sweep)), config) is None
+
+
+def test_runs_after_the_tour_are_no_part_of_it_and_keep_their_place_in_the_picture(config, tmp_path):
+    events = list(Recording(H100).events())
+    later = list(Recording(DATA / "h100" / "weights.jsonl.gz").events())
+    first = next(at for at, each in enumerate(events) if isinstance(each, ev.RunStarted))
+    chapter_2 = [at for at, each in enumerate(events) if isinstance(each, ev.RunStarted)][3]
+    for end in (ev.TourEnded(t=events[chapter_2].t), later[0]):
+        began = ev.TourBegan("0", 1, 85e9, t=events[first].t)
+        left_at_once = [began, ev.TourEnded(t=began.t)]
+        mixed = [*events[:first], *left_at_once, began, *events[first:chapter_2], end, *events[chapter_2:]]
+        tour = recorded_tour(Recording(written(tmp_path / "mixed", mixed)), config)
+        assert tour.outcome(1).held and tour.outcome(2).summary == "not in the recording"
+    rooftop("replay", tmp_path / "mixed", "--plot", tmp_path / "p.svg", status=0)
+    assert "olmoe-7b" in (tmp_path / "p.svg").read_text()
 
 
 def test_the_h100s_tour_plays_in_a_terminal_and_saves_its_pictures(tmp_path, monkeypatch):
@@ -142,7 +167,7 @@ def test_the_h100s_tour_plays_in_a_terminal_and_saves_its_pictures(tmp_path, mon
         screen.press(RIGHT + END)
         screen.see("matmul: 677 TFLOPS")
         screen.press("w")
-        assert eventually((tmp_path / "roofline-1.png").exists)
+        assert eventually((tmp_path / "tour-summary-1.png").exists)
         screen.see("Saved")
         screen.press("\x1b")
         screen.wait(0.5)
@@ -152,6 +177,7 @@ def test_the_h100s_tour_plays_in_a_terminal_and_saves_its_pictures(tmp_path, mon
         screen.see("on one roofline")
         screen.press("q")
         assert screen.ends() == 0
+        assert re.search(rb"zeros +822 +301 +2,731 +461 +700 +1,654", b"".join(screen.bursts))
 
 
 def test_it_needs_no_torch_and_refuses_the_flags_of_a_measurement():

@@ -69,3 +69,19 @@ def test_a_busy_host_is_named_only_where_it_lost_the_time_and_the_claim_failed(v
     assert (busy.held, busy.caveat) == (None, "Not a fair test.") and "waiting 80% of the time" in busy.text
     assert verdict(2, slowed, waiting=0.05).held is False
     assert verdict(2, waiting=0.3).held is True
+
+
+def test_a_slowed_baseline_does_not_bear_a_claim_out(verdict):
+    impossible = verdict(3, only(5, batch=1))
+    assert impossible.held is None and "something else held batch 1 back" in impossible.text
+    assert verdict(7, only(2, dtype="fp32"), waiting=0.5).caveat == "Not a fair test."
+
+
+@pytest.mark.parametrize(("place", "workload", "model"), [(5, "decode", "olmoe-7b"), (6, "train", "llama-3-3b")])
+def test_half_of_a_claim_is_not_the_claim(verdict, place, workload, model):
+    def failing(event, plan):
+        fails = isinstance(event, ev.RunEnded) and (plan.workload, plan.params.get("model")) == (workload, model)
+        return msgspec.structs.replace(event, status="failed", reason="Out of memory.") if fails else event
+
+    outcome = verdict(place, change=failing)
+    assert (outcome.held, outcome.caveat) == (None, "Only a part was tested.")

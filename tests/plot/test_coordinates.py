@@ -134,6 +134,14 @@ def test_other_peoples_work_is_drawn_over_time(tmp_path):
     assert "estimates from counters" in svg
 
 
+def test_missing_readings_are_a_gap_in_the_line(tmp_path):
+    rows = (f"{1_700_000_000 + at}, 0, {'[N/A]' if 20 <= at < 40 else 300 - at}\n" for at in range(60))
+    (tmp_path / "log.csv").write_text("timestamp, index, power.draw [W]\n" + "".join(rows))
+    rooftop("replay", tmp_path / "log.csv", "--plot", tmp_path / "p.svg", status=0)
+    paths = Chart((tmp_path / "p.svg").read_text()).chart.iterfind("{*}g/{*}path")
+    assert [each.get("d").count("M") for each in paths if figures.MEMORY in each.get("style")] == [2]
+
+
 def test_predictions_are_at_their_figures_under_their_own_roofs(tmp_path):
     flags = [*sets(model="llama-3-8b", batch=16), "--gpu", "h100,a100", "--plot", tmp_path / "p.svg"]
     answers = document("predict", "decode", *flags)["gpus"]

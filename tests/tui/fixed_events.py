@@ -149,6 +149,6 @@ def matmul():
 def real_model():
     params = {"model": "org/Llama-8B", "batch": 1, "context": 128, "dtype": "bf16", "prompt": "Once upon a time"}
     cost = ev.Cost(15e9, 15e9, "bf16", tokens=1, weight_bytes=16e9, kv_bytes=2e9)
-    yield from _running(ev.Plan("decode", "decode ×1", params, cost, checkpoint="hub"), steps=85)
+    yield from _running(ev.Plan("decode", "decode at batch 1", params, cost, checkpoint="hub"), steps=85)
     story = ", there was a GPU that spent its days waiting for memory.\n\nIt could have done much more arithmetic"
     yield ev.Generated("r", "0", ev.TextChange(text=story, cursor=len(story)), t=END)

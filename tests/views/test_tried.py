@@ -3,6 +3,7 @@
 import math
 import random
 
+import msgspec
 import pytest
 
 from rooftop import events as ev
@@ -32,19 +33,19 @@ class Knobs:
     def add(self, kind, *fields, **more):
         self.events.append(kind(str(self.run), *fields, **more, t=self.events[-1].t + 0.1))
 
-    def set(self, workload, seconds=1, start=False, ready=True, **given):
+    def set(self, workload, seconds=1, start=False, ready=True, dev="0", **given):
         given = {key: str(value) for key, value in given.items()}
         plan = WORKLOADS[workload].plan(given, Target("gpu", "H100", 1, 90, 80e9), self.config)
         if start:
             self.run += 1
-            self.add(ev.RunStarted, workload, ("0",), 600, plan)
+            self.add(ev.RunStarted, workload, (dev,), 600, plan)
         else:
             self.add(ev.Retuned, plan)
         if ready:
-            self.add(ev.Ready, "0", plan)
+            self.add(ev.Ready, dev, plan)
         if ready and seconds:
             steps = math.ceil(seconds / 2 / max(plan.cost.flops / 989e12, plan.cost.bytes / 3350e9))
-            self.add(ev.Progress, "0", steps, seconds, steps * plan.cost.flops, steps * plan.cost.bytes)
+            self.add(ev.Progress, dev, steps, seconds, steps * plan.cost.flops, steps * plan.cost.bytes)
 
     def compared(self):
         store = Store()
@@ -108,6 +109,7 @@ def test_lines_join_only_neighbouring_numbers_and_every_dot_is_within_tight_axes
         ("decode", "context", [64, 4096], ["tokens/s"]),  # At batch 1 the intensity hardly moves.
         ("decode", "model", ["llama-3-1b", "llama-3-8b"], ["tokens/s"]),
         ("matmul", "dtype", ["bf16", "fp16"], ["TFLOPS"]),
+        ("memory", "bytes", ["1GiB", "4GiB"], ["GB/s"]),
         ("memory", "kernel", ["read", "copy"], ["GB/s"]),
     ],
 )
@@ -118,6 +120,28 @@ def test_the_picture_takes_the_form_that_shows_the_difference(knobs, workload, k
     assert (None if isinstance(content, Scene) else [chart.unit for chart in content]) == units
     assert title.startswith(workload.capitalize()) and title.endswith(f"on the H100 80GB HBM3, by {key}")
     assert ("llama-3-8b" in title) == (workload == "decode")
+
+
+def test_runs_on_different_gpus_are_not_compared_as_settings(knobs):
+    knobs.events += [msgspec.structs.replace(each, dev="1") for each in knobs.events if isinstance(each, ev.Roofs)]
+    knobs.events.append(ev.Device("1", 1, "gpu", "NVIDIA H100 80GB HBM3", t=knobs.events[-1].t))
+    knobs.events.append(knobs.events[-2])
+    knobs.set("matmul", start=True, fill="zeros")
+    knobs.set("matmul", start=True, fill="randn", dev="1")
+    knobs.add(ev.RunEnded, "done")
+    labels = [mark.name for mark in picture_of(knobs.compared()).content.marks]
+    assert labels == ["GPU 0, matmul, zeros, cut short", "GPU 1, matmul, random data"]
+
+
+def test_a_narrower_dtype_is_drawn_as_faster_where_memory_binds_and_a_failure_is_marked(knobs):
+    for dtype, status in (("fp32", "done"), ("int8", "failed")):
+        knobs.set("matmul", start=True, dtype=dtype, m=20, size=32768)
+        knobs.add(ev.RunEnded, status)
+    knobs.set("matmul", start=True, dtype="bf16", m=20, size=32768, ready=False)
+    knobs.add(ev.RunEnded, "failed")
+    _, subtitle, (chart,) = picture_of(knobs.compared())
+    wide, narrow = chart.bars
+    assert narrow.label == "int8, failed" and narrow.value > 3 * wide.value and "no result for bf16" in subtitle
 
 
 def test_the_summary_of_a_real_sweep_has_each_settings_rate_power_and_clock():
@@ -145,3 +169,9 @@ def test_the_summary_says_that_other_programs_rates_are_estimates_and_upper_boun
     shown = rooftop("replay", H100 / "five-jobs.jsonl.gz", "--summary", status=0).stdout
     assert "estimates from counters, assuming bf16" in shown and "only upper bounds" in shown
     assert "estimates" not in rooftop("replay", DATA / "tour-recording-1.jsonl.gz", "--summary", status=0).stdout
+
+
+def test_a_log_without_throttle_readings_does_not_say_that_there_was_none(tmp_path):
+    (tmp_path / "log.csv").write_text("timestamp, index, power.draw [W]\n1700000000, 0, 70\n1700000001, 0, 80\n")
+    assert "Throttled: n/a." in rooftop("replay", tmp_path / "log.csv", "--summary", status=0).stdout
+    assert "Throttled: none seen." in rooftop("replay", H100 / "weights.jsonl.gz", "--summary", status=0).stdout

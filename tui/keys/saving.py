@@ -68,7 +68,8 @@ def save_picture(ui: UiState) -> None:
 
         pictures.save_picture(picture, path)
 
-    save_numbered(ui, "roofline-{}.png", write)
+    name = "roofline" if not ui.tour else "tour-summary" if ui.tour.at_end else f"tour-chapter{ui.tour.place}"
+    save_numbered(ui, name + "-{}.png", write)
 
 
 def save_check(ui: UiState) -> None:

@@ -11,6 +11,7 @@ from rooftop.views import bars
 from rooftop.views.bars import UNITS, Bar, BarChart, Charts
 from rooftop.views.pictures import Picture, subject_of, unchanged_in
 from rooftop.views.scene import Headline, Mark, Scene, mark_of, pinned
+from rooftop.views.tried import name_of_setting
 
 LETTERS = "ABCDEF"  # of a chapter's experiments, on its cards and its roofline
 _EXPLAINED_AXES = "operations for each byte fetched →", "↑ speed, in TFLOPS"
@@ -46,7 +47,8 @@ def _marks(tour: Tour, experiment: Experiment, letter: str) -> list[Mark]:
     cost, work = experiment.plan.cost, experiment.work
     roof = device.roof(cost.dtype)
     if experiment.result:
-        mark = pinned("CPU" if experiment.on_cpu else experiment.label, experiment.result)
+        label = f"CPU, {name_of_setting(experiment.plan.params, ['size'])}" if experiment.on_cpu else experiment.label
+        mark = pinned(label, experiment.result)
         return [mark._replace(roof=roof, letter=letter)] if mark else []
     seconds = roof.step_seconds(cost)
     marks = [Mark("", cost.flops / cost.bytes, cost.flops / seconds / 1e12, "predicted", roof)] if seconds else []
@@ -98,6 +100,26 @@ def _rate_chart(tour: Tour, title: str, experiments: Sequence[Experiment]) -> Ba
     return bars.rate_chart(title, figure, drawn)
 
 
+def _model_of(experiment: Experiment) -> str:
+    """This titles a chart of rates."""
+    return name_of_setting(dict(experiment.given), ["model"]) or "Speed"
+
+
+def _against_both_roofs(tour: Tour, experiments: Sequence[Experiment]) -> Charts:
+    """Work that fills one bar and leaves the other empty is plainly bound by the first."""
+    roof = tour.device.roof(tour.setup.target.usual_dtype)
+    traffic, arithmetic = [], []
+    for each in experiments:
+        result = each.so_far
+        traffic.append(Bar(each.label, result.memory_gb_per_s if result else None, roof.memory_gb_per_s, "memory"))
+        arithmetic.append(Bar(each.label, result.tflops if result else None, roof.tflops, "compute"))
+    return (
+        bars.rate_chart("Memory", "memory_gb_per_s", traffic),
+        bars.rate_chart("Arithmetic", "tflops", arithmetic)._replace(ceiling_name="peak"),
+        _rate_chart(tour, _model_of(experiments[-1]), experiments[-1:]),
+    )
+
+
 def _charts(tour: Tour) -> Charts:
     form, experiments = CHAPTERS[tour.place].form, tour.experiments[tour.place]
     if form == "link":
@@ -105,14 +127,16 @@ def _charts(tour: Tour) -> Charts:
         chart = _rate_chart(tour, f"Bandwidth over {link}", experiments)
         memory = Bar("memory's roof", tour.device.roof("").memory_gb_per_s, None, "memory")
         return (chart._replace(bars=(*chart.bars, memory)),)
+    if form == "both_roofs":
+        return _against_both_roofs(tour, experiments)
     if form == "power":
         beside = bars.power_charts([(each.label, each.so_far) for each in experiments])
         on_gpu = not tour.setup.target.is_cpu  # A GPU has these readings, so their charts stand ready for them.
         shown = (chart for chart in beside if on_gpu or any(bar.value for bar in chart.bars))
         return _rate_chart(tour, "Speed", experiments), *shown
     # Each model has its own chart, since only its own bars can be compared.
-    by_model = itertools.groupby(experiments, key=lambda each: each.given.get("model", "Speed"))
-    return tuple(_rate_chart(tour, model.rstrip("/").rpartition("/")[2], list(group)) for model, group in by_model)
+    by_model = itertools.groupby(experiments, key=_model_of)
+    return tuple(_rate_chart(tour, model, list(group)) for model, group in by_model)
 
 
 def tour_content(tour: Tour) -> Scene | Charts:
@@ -142,7 +166,7 @@ def tour_picture(tour: Tour) -> Picture | None:
     subject = subject_of([(plan.workload, plan.params) for plan in plans], [tour.device.info.name])
     settings = unchanged_in([plan.params for plan in plans]) if len({plan.workload for plan in plans}) == 1 else ""
     if not isinstance(content, Scene) and (done := [each for each in shown if each.result]):
-        settings += f" {bars.ceilings_explained([each.measured for each in done], done[0].figure)}"
+        settings = f"{settings} {bars.ceilings_explained([each.measured for each in done], done[0].figure)}".lstrip()
     if tour.at_end:
         return Picture("All of the tour on one roofline", f"{subject}.", content)
     outcome = tour.outcome(tour.place)

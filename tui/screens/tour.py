@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from rooftop.common import text
 from rooftop.common.text import number, whole
-from rooftop.demo.chapter import Outcome
+from rooftop.demo.chapter import UNFAIR, Outcome
 from rooftop.demo.experiment import Experiment
 from rooftop.demo.recorded import NOT_RECORDED
 from rooftop.demo.tour import CHAPTERS, Tour
@@ -17,14 +17,16 @@ from rooftop.tui.panels.bar_charts import draw_charts
 from rooftop.tui.panels.generated import draw_generated
 from rooftop.tui.panels.history import draw_history
 from rooftop.tui.panels.roofline import draw_roofline
+from rooftop.views.results import DeviceResult
 from rooftop.views.scene import Scene
 
 _LEADS = {True: ("As claimed.", "good"), False: ("Not as claimed.", "warn"), None: ("", "")}
 _OFFER = "This is your CPU. For an H100's tour, press h or run rooftop demo --recorded."
+_SIGNS = {"!": "not as claimed", "?": "not a fair test"}
 _VERDICT_ROWS = 3
 _LEAST_TEXT_WIDTH = 34
 _EXPLANATION = (  # a lead, its style, the rest of its sentence, and more for a tall screen
-    ("↑ Up is speed:", "strong", "trillions of operations a second.", "Each tick is ten times the last."),
+    ("↑ Up is speed:", "strong", "operations done each second.", "Each tick is ten times the last."),
     ("→ Right is reuse:", "strong", "operations for each byte fetched.", ""),
     ("Under the slope,", "memory_bold", "the chip waits for memory.", "More reuse is more speed."),
     ("Under the flat roof,", "compute_bold", "arithmetic is the limit.", "More reuse gains nothing."),
@@ -113,11 +115,30 @@ def _draw_texts(canvas: Canvas, box: Box, writers: list[Experiment]) -> None:
             canvas.frame(place, [(experiment.label, "muted")])
 
 
+def _in_one_line(result: DeviceResult) -> str:
+    figures = (
+        (result.tflops, text.flops(result.tflops)),
+        (result.memory_gb_per_s, f"{number(result.memory_gb_per_s)} GB/s"),
+        (result.bus_gb_per_s, f"{number(result.bus_gb_per_s)} GB/s"),
+        (result.power_w, f"{whole(result.power_w)} W"),
+        (result.sm_clock_mhz, f"{whole(result.sm_clock_mhz)} MHz"),
+    )
+    return " · ".join(words for value, words in figures if value)
+
+
 def _draw_strip(tour: Tour, canvas: Canvas, box: Box) -> None:
     """It follows a run, and then holds that run's means, since the device is idle while they are discussed."""
     experiments = [each for each in tour.experiments[tour.place] if each.rate and not each.on_cpu]
     dtype, is_fresh = tour.setup.target.usual_dtype, tour.store.state(tour.device) == "ok"
-    if experiments and (latest := experiments[-1]).seen and latest.plan:
+    if box.height == 1:
+        if experiments and (result := experiments[-1].so_far):
+            canvas.spans(
+                box.x + 1,
+                box.y,
+                [(f"{experiments[-1].label}: ", "key"), (_in_one_line(result), "muted")],
+                box.width - 2,
+            )
+    elif experiments and (latest := experiments[-1]).seen and latest.plan:
         is_fresh = is_fresh or latest.is_over or tour.is_recorded
         draw_history(canvas, box, latest.seen, latest.plan.cost.dtype, is_fresh, latest.label)
     elif not tour.is_recorded:
@@ -158,7 +179,8 @@ def _draw_chapter(tour: Tour, glide: Glide, canvas: Canvas, body: Box) -> None:
         rest = canvas.paragraph(rest, _OFFER, "key")
     body = body.cut_top(claim.height - rest.height + gap)[1]
     is_tall = body.height >= 30
-    body, below = body.cut_bottom(0 if is_opening or not is_tall or not experiments else 9 if writers else 7)
+    strip_rows = 0 if is_opening or not experiments else 1 if not is_tall else 9 if writers else 7
+    body, below = body.cut_bottom(0 if writers and not is_tall else strip_rows)
     (lead, lead_style), (words, style) = _verdict(tour, tour.outcome(tour.place))
     verdict = f"{lead} {words}".strip()
     stage, place = body.cut_bottom(max(_VERDICT_ROWS, len(wrap(verdict, body.width - 2))))
@@ -181,6 +203,12 @@ def _draw_chapter(tour: Tour, glide: Glide, canvas: Canvas, body: Box) -> None:
         _draw_strip(tour, canvas, below)
 
 
+def _sign(outcome: Outcome | None) -> str:
+    if outcome and outcome.caveat == UNFAIR:
+        return "?"
+    return "!" if outcome and outcome.held is False else ""
+
+
 def _draw_summary(tour: Tour, canvas: Canvas, body: Box) -> None:
     picture, gists = body.cut_bottom(6 if body.height > 26 else 5)
     if isinstance(scene := tour_content(tour), Scene):
@@ -188,15 +216,13 @@ def _draw_summary(tour: Tour, canvas: Canvas, body: Box) -> None:
     for place in range(1, len(CHAPTERS)):
         side, row = divmod(place - 1, 5)
         column, outcome = gists.inset(1).columns(2)[side], tour.outcome(place)
-        sign = ("! ", "warn") if outcome and outcome.held is False else ("  ", "")
-        spans = [(f"{place:2}", "key"), sign, (outcome.summary, "") if outcome else ("skipped", "muted")]
+        spans = [
+            (f"{place:2}", "key"),
+            (f"{_sign(outcome):2}", "warn"),
+            (outcome.summary, "") if outcome else ("skipped", "muted"),
+        ]
         if row < column.height:
             canvas.spans(column.x - 1, column.y + row, spans, column.width)
-
-
-def _has_refuted_claim(tour: Tour) -> bool:
-    outcomes = [tour.outcome(place) for place in range(len(CHAPTERS))]
-    return any(outcome and outcome.held is False for outcome in outcomes)
 
 
 def draw_tour(canvas: Canvas, tour: Tour, glide: Glide, keys: list[tuple[str, str]]) -> None:
@@ -207,7 +233,8 @@ def draw_tour(canvas: Canvas, tour: Tour, glide: Glide, keys: list[tuple[str, st
     title, body = body.cut_top(1)
     if tour.at_end:
         where, heading = "tour, summary", "All of it on one roofline"
-        aside = "! not as claimed" if _has_refuted_claim(tour) else ""
+        signs = {_sign(tour.outcome(place)) for place in range(1, len(CHAPTERS))}
+        aside = "  ".join(f"{sign} {words}" for sign, words in _SIGNS.items() if sign in signs)
         _draw_summary(tour, canvas, body)
     else:
         where, heading = "tour", CHAPTERS[tour.place].title
@@ -218,5 +245,6 @@ def draw_tour(canvas: Canvas, tour: Tour, glide: Glide, keys: list[tuple[str, st
     states = ("RECORDING", tour.is_recorded), ("AUTO", tour.auto and not tour.at_end)
     badge = ", ".join(word for word, is_so in states if is_so)
     bars.draw_header(canvas, top, tour.store, tour.device, where, badge, with_load=not tour.is_recorded)
+    canvas.put(title.x + title.width - len(aside) - 1, title.y, aside, "warn")
     canvas.put(title.x + 1, title.y, heading, "key", title.width - 2)
-    bars.draw_keys(canvas, foot, keys, aside)
+    bars.draw_keys(canvas, foot, keys)

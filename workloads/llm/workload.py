@@ -98,7 +98,7 @@ class LlmWorkload(Workload):
 
     def label(self, params: Params) -> str:
         weights = params.get("weights", "full")
-        return f"{self.name} ×{params['batch']}" + ("" if weights == "full" else f" {weights}")
+        return f"{self.name} at batch {params['batch']:,}" + ("" if weights == "full" else f" in {weights}")
 
     def shrink(self, plan: Plan) -> str:
         cost = plan.cost
