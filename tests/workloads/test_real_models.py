@@ -188,6 +188,6 @@ def test_the_dashboard_shows_the_text_and_the_knobs_move_the_dot(size):
         screen.see(r"Start\s(?s:.*) tokens/s ", 200)
         screen.see("tuned kernels, in C")
         screen.press(DOWN * 3 + LEFT)
-        screen.see_in("Roofline", "weights int4", 120)
+        screen.see_in("Roofline", "int4 weights", 120)
         screen.press(DOWN * 3 + RIGHT)
         screen.see(r" batch 2 (?s:.*) tokens/s ", 120)
