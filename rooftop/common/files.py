@@ -34,11 +34,16 @@ def as_text(file: io.BufferedReader | gzip.GzipFile | io.BytesIO) -> io.TextIOWr
     """Reads UTF-8, 16 or 32 or Windows-1252, with any line ending."""
     import chardet  # most commands read no file of the user's
 
-    sample = file.read1(_SAMPLED_BYTES)  # read would fail on a gzip file that is cut short
+    sample = b""
+    with contextlib.suppress(*READ_ERRORS):  # A gzip file that is cut short still gives its start.
+        while len(sample) < _SAMPLED_BYTES and (more := file.read1(_SAMPLED_BYTES)):
+            sample += more
     # Runs of zeros are no text: a crash or a log's rotation left them.
-    found = chardet.detect(sample.replace(bytes(4), b""), include_encodings=_ENCODINGS, no_match_encoding="utf-8")
+    sample = sample.replace(bytes(4), b"")
+    found = chardet.detect(sample, include_encodings=("ascii", *_ENCODINGS), no_match_encoding="utf-8")["encoding"]
     file.seek(0)
-    return io.TextIOWrapper(file, found["encoding"] or "utf-8", errors="replace")
+    # A file that begins in ASCII can go on in UTF-8, as a recording does.
+    return io.TextIOWrapper(file, found if found and found != "ascii" else "utf-8", errors="replace")
 
 
 def read_text(path: Path, limit: int) -> str:

@@ -1,13 +1,14 @@
 """Decoding, and writing without loss."""
 
 import codecs
+import gzip
 import os
 import stat
 
 import pytest
 
 from rooftop.common.errors import UsageError
-from rooftop.common.files import read_text, require_distinct, require_writable, write_whole
+from rooftop.common.files import as_text, open_binary, read_text, require_distinct, require_writable, write_whole
 from rooftop.config import load_config
 
 TEXT = '# 5 € a day\n[remote]\ncommand = "/home/josé/rooftop"\n'
@@ -82,3 +83,12 @@ def test_two_names_for_one_file_are_refused(tmp_path):
         with pytest.raises(UsageError, match="overwrite the other"):
             require_distinct([first, None, tmp_path / second])
     require_distinct([old, new, None, None, tmp_path / "other"])
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize(("encoding", "lines"), [("utf-8", 1_000), ("utf-8", 40_000), ("cp1252", 5_000)])
+def test_letters_that_come_late_in_a_file_are_read_right(tmp_path, pack, encoding, lines):
+    text = "".join(f"line {number}\n" for number in range(lines)) + "café, 1.6× at 62 °C\n"
+    (tmp_path / "file").write_bytes(pack(text.encode(encoding)))
+    with open_binary(tmp_path / "file") as file:
+        assert as_text(file).read().splitlines()[-1] == "café, 1.6× at 62 °C"
