@@ -1,6 +1,7 @@
 import collections
 import shlex
 from pathlib import Path
+from typing import Literal
 
 import click
 import msgspec
@@ -28,7 +29,7 @@ from rooftop.views.tried import Comparison, Tried, comparisons
 
 
 def _device_lines(device: DeviceSummary, with_host: bool) -> list[str]:
-    name = "CPU" if device.kind == "cpu" else f"GPU {device.device}"
+    name = text.device_title(device.kind, device.device)
     facts = [device.name, text.plural(device.samples, "sample")]
     if device.state == "lost":
         facts.append("LOST")
@@ -100,6 +101,27 @@ def _save_plot(found: Summary, picture: Picture | None, timeline: Timeline, name
     output.say(f"Saved {text.clean(str(path))}")
 
 
+def _sum_up(
+    log: Log, config: Config, printed: Literal["text", "json"] | None, plot: Path | None, ascii_only: bool
+) -> None:
+    store = Store(config.display.assumed_dtype)
+    tried, timeline = Tried(store), Timeline(store)
+    found = summary.summarise(log.events(), store, tried, timeline if plot else None)
+    found = msgspec.structs.replace(found, skipped_lines=log.skipped, notes=log.notes)
+    if printed == "json":
+        output.show_json(found)
+        if not plot:
+            return
+    compared = comparisons(tried.finish())
+    picture = _picture_of_tour(log, config, found) or picture_of(compared)
+    if printed == "text":
+        output.show(_summary_lines(log.path, found, compared), ascii_only)
+        if picture:
+            show_picture(picture, ascii_only or output.wants_ascii())
+    if plot:
+        _save_plot(found, picture, timeline, log.path.name, plot)
+
+
 def play(log: Log, config: Config, ascii_only: bool, speed: float = 1, auto: bool = False) -> int:
     """Returns the exit status. `auto` turns a tour's pages."""
     from rooftop.session.replay import ReplaySession
@@ -159,23 +181,12 @@ def command(
     log, status = open_log(file, config, Options(columns, interval, gpu, gpu_count)), 0
     if as_csv:
         output.show_csv(summary.rows(log.events(), Store(config.display.assumed_dtype)))
-    elif not (as_summary or as_json or plot) and on_terminal():
-        status = play(log, config, ascii_only, speed)
-    if plot or (not as_csv and (as_summary or as_json or not on_terminal())):
-        store = Store(config.display.assumed_dtype)
-        tried, timeline = Tried(store), Timeline(store)
-        found = summary.summarise(log.events(), store, tried, timeline if plot else None)
-        found = msgspec.structs.replace(found, skipped_lines=log.skipped, notes=log.notes)
-        compared = comparisons(tried.finish())
-        picture = _picture_of_tour(log, config, found) or picture_of(compared)
-        if as_json:
-            output.show_json(found)
-        elif not as_csv:
-            output.show(_summary_lines(file, found, compared), ascii_only)
-            if picture:
-                show_picture(picture, ascii_only or output.wants_ascii())
         if plot:
-            _save_plot(found, picture, timeline, file.name, plot)
+            _sum_up(log, config, None, plot, ascii_only)
+    elif as_summary or as_json or plot or not on_terminal():
+        _sum_up(log, config, "json" if as_json else "text", plot, ascii_only)
+    else:
+        status = play(log, config, ascii_only, speed)
     for remark in log.remarks():
         output.say(f"rooftop: {text.clean(remark)}")
     return status

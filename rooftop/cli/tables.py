@@ -33,10 +33,6 @@ _RESULT_COLUMNS = (
 )
 
 
-def _title(device: DeviceSnapshot) -> str:
-    return "CPU" if device.kind == "cpu" else f"GPU {device.index}"
-
-
 def result_table(headings: list[str], rows: Sequence[tuple[list[str], DeviceResult | None]]) -> list[str]:
     """Each row begins with cells of its own, under `headings`. A column with nothing in it is left out."""
     results = [result for _, result in rows if result]
@@ -207,7 +203,8 @@ def _listed_on(snapshot: Snapshot, host: str) -> list[_Listed]:
             notes.setdefault(each.index, f"{each.status.upper()} {each.check}")
     listed = []
     for device in (each for each in snapshot.devices if each.host == host):
-        listed.append(_Listed(_title(device), device, notes.get(device.index, "") if device.kind == "gpu" else ""))
+        title = text.device_title(device.kind, device.index)
+        listed.append(_Listed(title, device, notes.get(device.index, "") if device.kind == "gpu" else ""))
         listed += [_Listed(f" MIG {device.index}/{place}", each, "") for place, each in enumerate(device.slices)]
     return listed
 

@@ -131,6 +131,10 @@ def age(seconds: float) -> str:
     return f"{minutes}m" if seconds >= 120 else f"{seconds}s"
 
 
+def device_title(kind: str, number: int | str) -> str:
+    return "CPU" if kind == "cpu" else f"GPU {number}"
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 

@@ -98,6 +98,7 @@ class Chapter:
         "roofline"  # of the picture that shows the claim
     )
     compares_runs: ClassVar[bool] = True  # Otherwise it holds each run against its own roof.
+    needs_every_run: ClassVar[bool] = False  # Its claim has parts, which different runs test.
     shown_at_end: ClassVar[tuple[int, ...]] = ()  # the experiments whose dots go on the last screen
 
     def claim_on(self, setup: TourSetup) -> str:
@@ -105,10 +106,6 @@ class Chapter:
 
     def experiments(self, setup: TourSetup) -> list[Experiment]:
         return []
-
-    def needs(self, experiment: Experiment) -> bool:
-        """Says whether the claim can hold only once this one has run."""
-        return False
 
     def references(self, setup: TourSetup) -> list[Reference]:
         return []

@@ -36,7 +36,7 @@ class LiveTour(Tour):
         self._if_in_use = None if share else "Press r once it has ended."
         self._run = ""
         on_host = device.info.kind == "cpu" or device.info.unified_memory
-        free = 0.8 * available_memory() if on_host else placement.free_bytes(device)
+        free = placement.HOST_SHARE * available_memory() if on_host else placement.free_bytes(device)
         setup = TourSetup.on(device, len(self._peers), free, session.config)
         setup = dataclasses.replace(setup, real_model=model or setup.downloaded_model())
         super().__init__(store, device, setup, auto)

@@ -186,9 +186,7 @@ class FewerBytes(Chapter):
     )
     form = "bars"
     shown_at_end = (2, 4)
-
-    def needs(self, experiment: Experiment) -> bool:
-        return True
+    needs_every_run = True
 
     def experiments(self, setup: TourSetup) -> list[Experiment]:
         """Two comparisons, each within one model."""
@@ -246,9 +244,7 @@ class PrefillAndTraining(Chapter):
     )
     compares_runs = False
     shown_at_end = (0, 1)
-
-    def needs(self, experiment: Experiment) -> bool:
-        return True
+    needs_every_run = True
 
     def experiments(self, setup: TourSetup) -> list[Experiment]:
         """On one model and one length, which training's need of memory decides."""

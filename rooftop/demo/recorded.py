@@ -41,7 +41,7 @@ def _unannounced_start(store: Store, first: ev.RunStarted, recording: Recording)
         return None
     free = placement.free_bytes(device)
     if device.info.kind == "cpu" and host.sample and host.sample.memory_total_bytes:
-        free = 0.8 * (host.sample.memory_total_bytes - (host.sample.memory_used_bytes or 0))
+        free = placement.HOST_SHARE * (host.sample.memory_total_bytes - (host.sample.memory_used_bytes or 0))
     runs = [event for event in recording.events() if isinstance(event, ev.RunStarted)]
     model = next((run.plan.given.get("model") for run in runs if run.plan and run.plan.checkpoint), None)
     peers = sum(each.info.kind == device.info.kind and not each.info.parent for each in store.devices.values())

@@ -80,7 +80,7 @@ class Tour:
         outcome = CHAPTERS[place].outcome(self.setup, done) if done or not experiments else None
         if not outcome:
             return self._not_measured([each.reason for each in experiments if each.reason])
-        if outcome.held and any(each.reason for each in experiments if CHAPTERS[place].needs(each)):
+        if outcome.held and CHAPTERS[place].needs_every_run and any(each.reason for each in experiments):
             outcome = Outcome(outcome.text, outcome.summary, None, "Only a part was tested.")
         if disturbance := _disturbance(CHAPTERS[place], outcome, done):
             return Outcome(f"{disturbance} {outcome.text}", outcome.summary, None, UNFAIR)

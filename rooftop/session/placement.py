@@ -9,6 +9,8 @@ from rooftop.session.visible import Visible, visible
 from rooftop.state.devices import DeviceState, HostState
 from rooftop.workloads.runtime.spec import Target
 
+HOST_SHARE = 0.8  # of the host's available memory, which a run may count on
+
 
 def _visible(devices: Sequence[DeviceState]) -> Visible:
     gpus = [each.info for each in devices if each.info.kind == "gpu" and not (each.lost and each.lost.denied)]

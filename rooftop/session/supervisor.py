@@ -188,7 +188,7 @@ class Supervisor:
     def _free_memory(self, devices: list[DeviceState]) -> list[float | None]:
         """As it was before our own workers took any, since they give it back for the next plan."""
         if self._host_free is None or self.is_quiet(devices[0].host.interval):
-            self._host_free = 0.8 * available_memory()
+            self._host_free = placement.HOST_SHARE * available_memory()
         return [
             self._host_free if each.info.kind == "cpu" or each.info.unified_memory else placement.free_bytes(each)
             for each in devices

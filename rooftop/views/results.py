@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from rooftop.common.text import device_title
 from rooftop.events import Outcome, Params, Plan
 from rooftop.hardware import throttle
 from rooftop.roofline import Bound, Roof, share
@@ -78,7 +79,7 @@ class DeviceResult(Struct, frozen=True, kw_only=True):
 
     @property
     def title(self) -> str:
-        return "CPU" if self.kind == "cpu" else f"GPU {self.index}"
+        return device_title(self.kind, self.index)
 
 
 class LeftOut(Struct, frozen=True):

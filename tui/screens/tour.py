@@ -128,21 +128,17 @@ def _in_one_line(result: DeviceResult) -> str:
 
 def _draw_strip(tour: Tour, canvas: Canvas, box: Box) -> None:
     """It follows a run, and then holds that run's means, since the device is idle while they are discussed."""
-    experiments = [each for each in tour.experiments[tour.place] if each.rate and not each.on_cpu]
-    dtype, is_fresh = tour.setup.target.usual_dtype, tour.store.state(tour.device) == "ok"
+    latest = next((each for each in reversed(tour.experiments[tour.place]) if each.rate and not each.on_cpu), None)
+    is_fresh = tour.store.state(tour.device) == "ok"
     if box.height == 1:
-        if experiments and (result := experiments[-1].so_far):
-            canvas.spans(
-                box.x + 1,
-                box.y,
-                [(f"{experiments[-1].label}: ", "key"), (_in_one_line(result), "muted")],
-                box.width - 2,
-            )
-    elif experiments and (latest := experiments[-1]).seen and latest.plan:
+        if latest and (result := latest.so_far):
+            spans = [(f"{latest.label}: ", "key"), (_in_one_line(result), "muted")]
+            canvas.spans(box.x + 1, box.y, spans, box.width - 2)
+    elif latest and latest.seen and latest.plan:
         is_fresh = is_fresh or latest.is_over or tour.is_recorded
         draw_history(canvas, box, latest.seen, latest.plan.cost.dtype, is_fresh, latest.label)
     elif not tour.is_recorded:
-        draw_history(canvas, box, tour.device, dtype, is_fresh)
+        draw_history(canvas, box, tour.device, tour.setup.target.usual_dtype, is_fresh)
 
 
 def _verdict(tour: Tour, outcome: Outcome | None) -> tuple[Span, Span]:
@@ -179,8 +175,13 @@ def _draw_chapter(tour: Tour, glide: Glide, canvas: Canvas, body: Box) -> None:
         rest = canvas.paragraph(rest, _OFFER, "key")
     body = body.cut_top(claim.height - rest.height + gap)[1]
     is_tall = body.height >= 30
-    strip_rows = 0 if is_opening or not experiments else 1 if not is_tall else 9 if writers else 7
-    body, below = body.cut_bottom(0 if writers and not is_tall else strip_rows)
+    if is_opening or not experiments:
+        rows_below = 0
+    elif writers:  # On a short screen their text goes under the picture.
+        rows_below = 9 if is_tall else 0
+    else:
+        rows_below = 7 if is_tall else 1
+    body, below = body.cut_bottom(rows_below)
     (lead, lead_style), (words, style) = _verdict(tour, tour.outcome(tour.place))
     verdict = f"{lead} {words}".strip()
     stage, place = body.cut_bottom(max(_VERDICT_ROWS, len(wrap(verdict, body.width - 2))))

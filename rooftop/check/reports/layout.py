@@ -290,7 +290,7 @@ def figure_table(report: Report) -> FigureTable | None:
 
 
 def device_label(device: DeviceReport) -> str:
-    return "CPU" if device.kind == "cpu" else f"GPU {device.device}"
+    return text.device_title(device.kind, device.device)
 
 
 def judged_rows(node: Report) -> Rows:
