@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from rooftop import events as ev
 from rooftop.common import text
+from rooftop.models.finding import short_name
 from rooftop.state.runs import Run
 from rooftop.state.store import Store
 from rooftop.views.results import RunResult, measured_plan, run_result
@@ -157,8 +158,10 @@ def _name_of_one(name: str, params: ev.Params) -> str:
         return f"{params.get('dtype', value) if value == 'full' else value} weights"
     if name == "fill":
         return {"randn": "random data", "zeros": "zeros", "integers": "integers"}.get(value, f"{value} data")
-    if name in ("model", "dtype", "bytes"):  # These explain themselves.
-        value = value.rstrip("/").rpartition("/")[2]
+    if name in ("dtype", "bytes"):  # These explain themselves.
+        return value
+    if name == "model":
+        value = short_name(value)
         return value if len(value) <= _LONGEST_NAME else f"{value[: _LONGEST_NAME - 1]}…"
     return f"{name} {value}"
 

@@ -10,7 +10,7 @@ from rooftop import events as ev
 from rooftop.cli.comparisons import tried_lines
 from rooftop.logs.recording import Recording
 from rooftop.state.store import Store
-from rooftop.views.pictures import picture_of
+from rooftop.views.pictures import picture_of, subject_of
 from rooftop.views.scene import Scene
 from rooftop.views.summary import summarise
 from rooftop.views.tried import Tried, comparisons
@@ -120,6 +120,10 @@ def test_the_picture_takes_the_form_that_shows_the_difference(knobs, workload, k
     assert (None if isinstance(content, Scene) else [chart.unit for chart in content]) == units
     assert title.startswith(workload.capitalize()) and title.endswith(f"on the H100 80GB HBM3, by {key}")
     assert ("llama-3-8b" in title) == (workload == "decode")
+
+
+def test_a_model_that_is_given_by_its_config_is_named_by_its_folder():
+    assert subject_of([("decode", {"model": "/m/Qwen3/config.json"})], ["H100"]) == "Decode of Qwen3 on the H100"
 
 
 def test_runs_on_different_gpus_are_not_compared_as_settings(knobs):
