@@ -142,4 +142,4 @@ for worker in workers: worker.kill()
         for _ in range(4 * cores):
             stack.callback(stack.enter_context(subprocess.Popen(spin)).kill)
         beside_others = taken(0)
-    assert beside_others > 0.4 and taken(4 * cores) < beside_others
+    assert beside_others > 0.4 and taken(4 * cores) < min(0.5, beside_others)
