@@ -152,7 +152,7 @@ class SoakLog:
         moment = self._moment(event.t, self.test, self.hottest.get(event.dev))
         if isinstance(event, ev.Verified):
             self._verified(run, event, moment)
-        elif event.status == "skipped" or event.cause in ("setup", "memory", "peer"):
+        elif event.says_nothing_of_hardware:
             run.mishap = event
         elif event.status == "failed" and not (event.cause == "wrong" and run.wrong_values):
             run.failure = run.failure or Failed(moment, event)

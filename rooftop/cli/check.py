@@ -178,7 +178,7 @@ def command(
             try:
                 return cluster.follow()
             except Failure as error:
-                own = with_reasons(expecting_model(runner.own_report(), model))
+                own = complete(runner.own_report())
                 if stop.is_set() and all(finding.required for finding in own.problems):
                     return COULD_NOT_CHECK  # or a cancelled job's log would hold every rank's report, interleaved
                 output.say(f"rooftop: {text.clean(str(error))} This is rank {rank}'s own result.")

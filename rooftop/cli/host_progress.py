@@ -1,8 +1,6 @@
 """The progress of `check --host`, on stderr."""
 
-import os
 import shutil
-import sys
 from collections import Counter
 
 from rooftop.check.probes.trials import TRIALS
@@ -90,7 +88,7 @@ class HostProgress:
 
     def __init__(self, checks: list[HostCheck]) -> None:
         self._checks = checks
-        self._live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self._live = output.can_rewrite_lines()
         self._painter = Painter(palette())
         self._shown: list[Line] = []
         self._logged: dict[str, str] = {}

@@ -106,11 +106,16 @@ def say(message: str, end: str = "\n") -> None:
         _discard(sys.stderr.fileno())
 
 
+def can_rewrite_lines() -> bool:
+    """Says whether progress on stderr can overwrite itself."""
+    return sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+
+
 class Status:
     """One line that rewrites itself on a terminal. In a log, a line for each new topic."""
 
     def __init__(self) -> None:
-        self._live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self._live = can_rewrite_lines()
         self._last = ""
 
     def update(self, topic: str, detail: str = "") -> None:

@@ -1,7 +1,5 @@
 """What a soak tells while it runs: a line a minute for a log, and the report so far for the disk."""
 
-import os
-import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -49,7 +47,7 @@ class SoakProgress:
         """`complete` adds to a report what the command's flags call for."""
         self._paths = [path for path in paths if path.is_file() or not path.exists()]  # a pipe takes only one report
         self._complete, self._clock = complete, clock
-        self._is_logged = not sys.stderr.isatty() or os.environ.get("TERM") == "dumb"
+        self._is_logged = not output.can_rewrite_lines()
         self._minutes: dict[str, int] = {}  # by host, of its soak when its last line was printed
         self._told: set[tuple[str, SoakFault]] = set()  # with their hosts
         self._saved_at = self._save_due = float("-inf")

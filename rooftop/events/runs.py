@@ -199,6 +199,11 @@ class WorkerEnded(Event, frozen=True):
     cause: Cause | None = None
     remedy: str | None = None  # where the software or the host is at fault
 
+    @property
+    def says_nothing_of_hardware(self) -> bool:
+        """It was ended by the software, the host or another rank."""
+        return self.status == "skipped" or self.cause in ("setup", "memory", "peer")
+
 
 class RunEnded(Event, frozen=True):
     run: str

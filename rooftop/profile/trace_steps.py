@@ -49,8 +49,8 @@ def _by_optimizer(trace: Trace, host: Host) -> list[Interval]:
 
 def _stages(trace: Trace, host: Host) -> dict[Interval, StepStage]:
     operators = sorted(op.start for ops in trace.ops.values() for op in ops)
-    launches = sorted(launch.start for launched in trace.launches.values() for launch in launched)
-    marked = sorted(each[:2] for each in trace.steps if _count(operators or launches, each[:2]))
+    starts = operators or sorted(launch.start for launched in trace.launches.values() for launch in launched)
+    marked = sorted(each[:2] for each in trace.steps if _count(starts, each[:2]))
     spans = marked or _by_optimizer(trace, host)
     stages: dict[Interval, StepStage] = dict.fromkeys(spans, "steady")
     # Without marks, the trace may begin inside the first step, or with the job's start-up.

@@ -94,10 +94,12 @@ class Sizing:
         known = roofs.tflops if roofs else {}
         self._dtype = next((each for each in (dtype, "fp16", "fp32") if each in known), dtype)
         self._deployment: Deployment | None = None
+        self.ceiling_per_user: float | None = None
         with suppress(Failure):  # Without roofs there are still rates.
             deployment = Deployment(self.share, _hardware(device, roofs, config), self._dtype, tp)
-            deployment.ceiling(self.share.decode(1, 1))
-            self._deployment = None if self.share_on_cpu else deployment
+            step = deployment.ceiling(self.share.decode(1, 1)).step
+            if not self.share_on_cpu:
+                self._deployment, self.ceiling_per_user = deployment, 1 / step
 
     def _chosen_dtype(self, served: ServedModel, settings: Mapping[str, str], is_cpu: bool) -> str:
         if told := self._setup.dtype or settings.get("dtype"):
@@ -117,10 +119,6 @@ class Sizing:
             raise Failure("rooftop does not know its KV cache's format. Give the nearest with -s cache=.")
         self.notes.append(f"Its KV cache is taken to have {8 * usual:g} bits.")
         return usual
-
-    @property
-    def ceiling_per_user(self) -> float | None:
-        return 1 / self._deployment.ceiling(self.share.decode(1, 1)).step if self._deployment else None
 
     def _cheap_batch(self, batch: float, context: float, most: float) -> tuple[int | None, float]:
         """Gives the largest batch that it has room for whose step is not much longer, and how many times as long."""

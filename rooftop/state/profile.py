@@ -1,6 +1,7 @@
 """A profiled job, folded from its steps, lines and windows. Its memory is bounded, however long the job runs."""
 
 from collections import defaultdict
+from itertools import chain
 from typing import TypeVar
 
 import msgspec
@@ -152,8 +153,8 @@ class JobProfile:
 
     def steps_of(self, rank: RankProfile) -> StepTotals:
         """A process with several GPUs has its steps timed on one."""
-        siblings = [rank, *(each for each in self._ranks.values() if each.rank == rank.rank)]
-        return next((each.steps for each in siblings if each.steps.sizes), rank.steps)
+        siblings = (each for each in self._ranks.values() if each.rank == rank.rank)
+        return next((each.steps for each in chain([rank], siblings) if each.steps.sizes), rank.steps)
 
     def apply(self, event: ev.Window | ev.Steps | ev.Lines | ev.JobNote | ev.JobEnded | ev.CpuUse) -> None:
         self.changes += 1

@@ -65,13 +65,13 @@ def sample_process(ui: UiState) -> None:
     from rooftop.session.local import LocalSession
     from rooftop.tui.model.profile import ProfileUi
 
-    rows, session = ui.processes.rows(ui.view.store), ui.session
-    if not rows or ui.events_in_focus:
+    row, session = ui.processes.chosen(ui.view.store), ui.session
+    if row is None or ui.events_in_focus:
         return
     if not isinstance(session, LocalSession) or ui.screen != "dashboard":
         ui.messages.show("Lines can be sampled only from the live dashboard, on the job's own node.", "warn")
         return
-    pid = rows[min(ui.processes.cursor, len(rows) - 1)].job.process.pid
+    pid = row.job.process.pid
     try:
         attached = AttachedJob(session, pid, session.store.apply)
     except Failure as error:

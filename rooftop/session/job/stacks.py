@@ -110,7 +110,5 @@ class StackSampler:
             self._stopping = True
             self._interrupt()
 
-    def wait(self, timeout: float | None = None) -> bool:
-        """Returns whether it has ended."""
-        self._thread.join(timeout)
-        return not self._thread.is_alive()
+    def wait(self) -> None:
+        self._thread.join()

@@ -24,9 +24,7 @@ def would_fail_again(run: DeviceRun | None) -> bool:
 
 
 def says_nothing_of_hardware(run: DeviceRun) -> bool:
-    """It was ended by the software, the host or another rank."""
-    ended = run.ended
-    return ended is not None and (ended.status == "skipped" or ended.cause in ("setup", "memory", "peer"))
+    return run.ended is not None and run.ended.says_nothing_of_hardware
 
 
 def _why_not_run(device: CheckedDevice, trial: Trial, context: Context) -> str:
