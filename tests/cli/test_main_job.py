@@ -194,14 +194,14 @@ def test_a_recorded_tour_gives_the_verdict_that_was_seen_and_the_cpus_tour_offer
 @pytest.mark.load
 @pytest.mark.slow
 def test_the_tour_names_a_busy_machine():
-    rooftop("run", "matmul", "--seconds", 0.1, *CPU, status=0)  # The roofs are measured while it is quiet.
+    rooftop("run", "matmul", "--seconds", 0.1, *CPU, status=0)  # The roofs are measured before the load begins.
     with contextlib.ExitStack() as stack:
         for _ in range(2 * len(os.sched_getaffinity(0))):
             stack.callback(stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"])).kill)
         with dashboard("demo", *CPU, size=(120, 24)) as screen:
             screen.see("q quit")
-            screen.press("2")
-            assert "Not a fair test. The machine was busy: other programs took" in screen.see("Decode made", 200)
+            screen.press("3")  # Its verdict does not rest on the cached roof, which other tests may have left low.
+            assert "Not a fair test. The machine was busy: other programs took" in screen.see("Batch .* gave", 200)
 
 
 @pytest.mark.load
