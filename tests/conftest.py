@@ -1,4 +1,5 @@
 import os
+import sys
 from functools import cache
 
 import pytest
@@ -31,6 +32,13 @@ def gpus():
 @pytest.fixture(scope="session")
 def config():
     return load_config()
+
+
+@pytest.fixture(autouse=True)
+def seeded_torch():
+    """Each process seeds torch differently, so a test near its tolerance would fail only now and then."""
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(0)
 
 
 @pytest.hookimpl(tryfirst=True)

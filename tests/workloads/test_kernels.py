@@ -99,6 +99,14 @@ def test_on_arm_the_kernels_build_and_their_vector_operations_are_right(arch, in
     assert (done.returncode, done.stdout.strip()) == (0, instructions)
 
 
+@pytest.mark.parametrize("weights", ["int8", "int4"])
+def test_right_kernels_stay_far_from_being_called_wrong_whatever_values_are_drawn(weights):
+    """A verdict of wrong values is remembered. Short rows and many outputs give the most extreme gates."""
+    kernels, sizes = CpuKernels(weights, torch.float32, CPU, 1e-5), Sizes(16, Heads(2, 1, 16), 8320, 0, 32, 0)
+    found = [each for _ in range(20) for each in deviations(kernels, sizes)]
+    assert [each for each in found if not each.error < 0.6 * each.allowed] == []
+
+
 def test_verification_notices_one_wrong_value_and_one_that_is_never_written():
     class OneWrong(CpuKernels):
         def gated_product(self, *arguments):

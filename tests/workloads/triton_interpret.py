@@ -52,4 +52,5 @@ def tokens(model, prompt, weights, batch, steps):
 
 
 ptx.install()
+torch.manual_seed(0)
 print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))

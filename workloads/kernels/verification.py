@@ -35,10 +35,19 @@ class Deviation(NamedTuple):
         return not self.error <= self.allowed
 
 
-def _error(found: Tensor, expected: Tensor) -> float:
+def _typical(values: Tensor) -> Tensor:
+    return values.square().mean().sqrt()
+
+
+def _error(found: Tensor, expected: Tensor, magnified: Tensor | float = 0) -> float:
     """A large value is rounded more coarsely, so each error is set against its own value as well."""
-    typical = expected.square().mean().sqrt()
-    return float(((found.float() - expected).abs() / (typical + expected.abs())).max())
+    return float(((found.float() - expected).abs() / (_typical(expected) + expected.abs() + magnified)).max())
+
+
+def _gated_error(found: Tensor, gate: Tensor, up: Tensor) -> float:
+    """Each factor magnifies the other's rounding, so a large gate leaves a large error even where `up` is near 0."""
+    opened = functional.silu(gate)
+    return _error(found, opened * up, opened.abs() * _typical(up) + gate.sigmoid() * up.abs() * _typical(gate))
 
 
 def _product(x: Tensor, matrix: Matrix) -> Tensor:
@@ -72,8 +81,7 @@ def _products(kernels: Kernels[Any], sizes: Sizes, extras: bool) -> Iterator[tup
     weights = matrix(2 * sizes.ffn, sizes.width)
     gate, up = _product(normalised, weights).chunk(2, 1)
     found = kernels.gated_product(kernels.embed(tokens, x), gain, kernels.store(weights, gated=True))
-    # Its two factors' errors add up.
-    yield "gated product", _error(found[:, : sizes.ffn], functional.silu(gate) * up) / 2
+    yield "gated product", _gated_error(found[:, : sizes.ffn], gate, up)
 
     for name, inputs in (("attention's output product", heads.queries * heads.size), ("down product", sizes.ffn)):
         weights, hidden = matrix(sizes.width, inputs), normal((sizes.rows, inputs), dtype, device, std=3)
