@@ -113,6 +113,7 @@ def test_a_node_under_two_names_is_loaded_only_once(server, tmp_path):
 
 @pytest.mark.load
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGSTOP])
+@pytest.mark.slow
 def test_the_far_load_ends_when_the_near_end_is_interrupted_or_falls_silent(server, ending):
     with server.rooftop_config.open("a") as config:
         config.write("owner_timeout = 4\n")

@@ -105,6 +105,7 @@ def test_your_own_code_is_counted():
     ("step", "words"),
     [("1 / 0", "line 3: ZeroDivisionError"), ("torch.empty(2**60, dtype=torch.uint8)", "memory")],
 )
+@pytest.mark.slow
 def test_a_fault_in_your_own_code_is_told_without_a_traceback(step, words, tmp_path):
     (tmp_path / "own.py").write_text(f"import torch\ndef build(device):\n    return lambda: {step}\n")
     assert words in rooftop("run", f"{tmp_path}/own.py:build", *CPU, status=1).stderr

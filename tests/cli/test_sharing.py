@@ -66,6 +66,7 @@ def test_a_shared_result_is_marked_in_every_form(node, tmp_path):
     assert row["shared"] == "True" and "size 256, shared" in (tmp_path / "p.svg").read_text()
 
 
+@pytest.mark.slow
 def test_when_one_node_of_a_job_is_in_use_all_refuse_together(node):
     job = {"SLURM_STEP_ID": "0", "SLURM_NTASKS": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
     ranks = [

@@ -81,6 +81,7 @@ def line_with(words):
     return next(at for at, line in enumerate(TIMED.read_text().splitlines(), 1) if words in line)
 
 
+@pytest.mark.slow
 def test_loops_of_many_kinds_agree_with_their_own_clocks_and_name_their_lines(tmp_path):
     found = dict(zip(PLAIN, agreeing(tmp_path, PLAIN), strict=True))
     loader, generator = found["loader"][0], found["generator"][0]

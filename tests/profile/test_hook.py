@@ -14,6 +14,7 @@ from support import ROOFTOP, rooftop, strict_json
 HAZARDS = Path(__file__).with_name("jobs") / "hazards.py"
 
 
+@pytest.mark.slow
 def test_nothing_that_a_job_does_in_a_window_harms_it_or_stalls_the_hook():
     expected = {
         "exceptions_from_a_signal_handler": 100,

@@ -67,12 +67,14 @@ print(sum(event.name == "aten::mm" for event in own.events()))
     [("print(input())", "typed\n", "never imported torch"), (OWN_PROFILER, "1\n", "runs its own profiler")],
     ids=["no torch", "own profiler"],
 )  # fmt: skip
+@pytest.mark.slow
 def test_a_job_that_cannot_be_sampled_runs_and_is_told_why(code, printed, words):
     done = rooftop(*ON_CPU, *python(code), env=ONE_THREAD, stdin=None, input="typed\n", status=0)
     assert done.stdout == printed
     assert words in " ".join(done.stderr.split())
 
 
+@pytest.mark.slow
 def test_a_loop_with_no_step_gets_its_lines_the_gpus_readings_and_a_plot_after_some_seconds(tmp_path):
     (tmp_path / "loop.py").write_text(
         "import os, time, torch\nprint('begun')\nwhile not os.path.exists('plot.svg'):\n    time.sleep(0.1)\n"
@@ -232,6 +234,7 @@ def test_the_table_sorts_and_opens_into_shapes_and_kernels(tmp_path):
         assert screen.ends() == 0
 
 
+@pytest.mark.slow
 def test_a_users_own_steps_may_vary_and_get_the_table_of_operators(tmp_path):
     (tmp_path / "own.py").write_text(
         "import itertools, torch\n"

@@ -118,6 +118,7 @@ json.dump(times, open(sys.argv[1], "w"))
 """
 
 
+@pytest.mark.slow
 def test_a_jobs_own_clock_stands_beside_the_profiles(tmp_path, capsys, monkeypatch):
     import profiled_jobs
 

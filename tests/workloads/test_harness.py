@@ -40,6 +40,7 @@ print(json.dumps(found))
 
 
 @pytest.mark.load
+@pytest.mark.slow
 def test_each_collective_has_nccl_tests_bus_factor_and_verified_values():
     flags = [*sets(bytes=12 * 2**16, ranks=3), "--seconds", 0.2, "--device", "cpu"]
     runs = document("sweep", "allreduce", f"op={','.join(OPS)}", *flags, status=0)["runs"]
@@ -56,6 +57,7 @@ def test_verifying_trusts_no_seed_and_notices_a_wrong_value_or_a_collective_that
         assert json.loads(rank.communicate()[0].splitlines()[-1]) == {op: [0, 1, True] for op in OPS}
 
 
+@pytest.mark.slow
 def test_a_step_that_would_outlast_the_stall_timeout_is_declined_before_it_starts(tmp_path):
     words = ["run", "matmul", *sets(dtype="fp64", size=16384)]
     run = document(*words, node="t4x2", status=1)

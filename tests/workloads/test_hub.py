@@ -139,6 +139,7 @@ def test_no_network(offline, words, tmp_path):
     ("offline", "cached", "words"),
     [("0", [], "Check the network"), ("1", [], "HF_HUB_OFFLINE"), ("0", ["tokenizer.json"], "Check the network")],
 )
+@pytest.mark.slow
 def test_a_half_cached_model_blames_the_network_and_hides_its_password(offline, cached, words, tmp_path):
     folder, repository = Path(save_tiny(tmp_path / "model")), tmp_path / "cache" / "models--org--tiny"
     (repository / "snapshots" / COMMIT).mkdir(parents=True)

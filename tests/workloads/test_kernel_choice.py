@@ -48,7 +48,11 @@ def run(words, env, folder):
 
 @pytest.mark.parametrize(
     ("fault", "words"),
-    [("wrong", "wrong values here (the QKV product"), ("crashes", "crashed"), ("slow", "torch's speed")],
+    [
+        ("wrong", "wrong values here (the QKV product"),
+        pytest.param("crashes", "crashed", marks=pytest.mark.slow),
+        pytest.param("slow", "torch's speed", marks=pytest.mark.slow),
+    ],
 )
 def test_a_bad_candidate_leaves_the_run_on_torch_and_is_remembered(model, fault, words, tmp_path):
     env = with_fault(fault, tmp_path)

@@ -106,7 +106,7 @@ def test_a_stop_token_ends_the_text(copy):
 
 
 @pytest.mark.load
-@pytest.mark.parametrize(("tp", "kernels"), [(2, "auto"), (4, "torch")])
+@pytest.mark.parametrize(("tp", "kernels"), [(2, "auto"), pytest.param(4, "torch", marks=pytest.mark.slow)])
 def test_a_split_model_gives_the_same_tokens(tp, kernels, tmp_path):
     """Three KV heads go unevenly over two ranks, and are copied over four."""
     model = save_tiny(tmp_path, attention_bias=True, mlp_bias=True, tie_word_embeddings=tp == 2)
