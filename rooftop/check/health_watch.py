@@ -6,6 +6,7 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from rooftop import events as ev
+from rooftop.check.probes.driver import CONFIRM_INTERVAL, CONFIRM_SAMPLES, PATIENCE, SHORT_PATIENCE, DriverWait
 from rooftop.hardware import xid
 from rooftop.session.local import LocalSession
 from rooftop.state.store import STALE_AFTER, Store
@@ -15,10 +16,6 @@ if TYPE_CHECKING:
 
 EVERY = 60.0  # seconds
 _SOONEST = 5.0  # seconds between two passes, when Xids or lost GPUs call for them
-# Seconds for which the driver may be silent. A job's start or end can hold its lock for a few.
-_PATIENCE, _PATIENCE_OF_A_SNAPSHOT = 10.0, 2.0
-_HOST_TIMEOUT = 5.0
-_CONFIRM_SAMPLES, _CONFIRM_INTERVAL = 4, 0.5
 _POLL = 0.02
 
 
@@ -26,7 +23,7 @@ class HealthWatch:
     def __init__(self, session: LocalSession, delay: float = 0, is_snapshot: bool = False) -> None:
         """The session must be open. `delay` keeps the first pass from slowing a dashboard's start."""
         self._session, self._delay = session, delay
-        self._patience = _PATIENCE_OF_A_SNAPSHOT if is_snapshot else _PATIENCE
+        self._patience = SHORT_PATIENCE if is_snapshot else PATIENCE
         self._xids: Counter[tuple[str, int]] = Counter()  # by GPU and code
         self._wanted = threading.Event()
 
@@ -50,8 +47,6 @@ class HealthWatch:
 
     def _read_gpus(self) -> dict[str, ev.Health]:
         """A GPU that gives no sample or no answer is left out, and so is found unresponsive."""
-        from rooftop.check.probes.driver import DriverWait
-
         session, sampler = self._session, self._session.sampler
         limits = self._patience, session.config.check.stall_timeout
         since = ev.now() - STALE_AFTER - 2 * sampler.interval
@@ -76,14 +71,13 @@ class HealthWatch:
         return {gpu.info.dev: answers[gpu.info.dev] for gpu in asked if gpu.info.dev in answers}
 
     def _evidence(self, began: ev.CheckBegan) -> "Evidence":
-        """Only more samples can tell a slowdown from a flag that passes."""
         from rooftop.check.passive_pass import recent_evidence
 
-        for _ in range(_CONFIRM_SAMPLES):
+        for _ in range(CONFIRM_SAMPLES):
             evidence = self._session.with_store(lambda store: recent_evidence(store, began))
             if not any(gpu.clocks.needs_more_samples for gpu in evidence.devices.values()):
                 break
-            time.sleep(_CONFIRM_INTERVAL)
+            time.sleep(CONFIRM_INTERVAL)
             self._session.sampler.wake()
         return evidence
 
@@ -104,7 +98,7 @@ class HealthWatch:
             on_cpu = not sampler.gpu_count and ("", ev.CPU) in session.store.devices
             nouveau = host.nouveau_is_loaded(session.root)
             began = ev.CheckBegan((ev.CPU,) if on_cpu else (), (), sampler.gpu_count, nouveau=nouveau, t=ev.now())
-            now = Readings(gpus, reader.result(_HOST_TIMEOUT))
+            now = Readings(gpus, reader.result())
             xids = session.with_store(lambda _: self._take_xids())
             session.emit(judge_pass(self._evidence(began), now, before, xids, session.config.check))
             before = now

@@ -11,7 +11,7 @@ from rooftop.check.evidence import CheckedDevice, Evidence
 from rooftop.check.judge import judge_node
 from rooftop.check.pairing import MOST_ROUNDS
 from rooftop.check.probes import host
-from rooftop.check.probes.driver import DriverWait
+from rooftop.check.probes.driver import CONFIRM_INTERVAL, CONFIRM_SAMPLES, PATIENCE, SHORT_PATIENCE, DriverWait
 from rooftop.check.probes.trials import PAIRS_TAG, TRIALS, Trial
 from rooftop.check.results import Report
 from rooftop.check.rules.base import Context
@@ -26,14 +26,9 @@ from rooftop.state.devices import DeviceState
 from rooftop.state.runs import Run
 from rooftop.state.store import Store
 
-# Seconds for which the driver may be silent in a call that is normally quick.
-_PASSIVE_PATIENCE = 2.0
-_FULL_PATIENCE = 10.0
-_CONFIRM_SAMPLES, _CONFIRM_INTERVAL = 4, 0.5
 _HOST_SECONDS = 20.0  # between two readings of the host in a soak
 _ANSWER_SECONDS = 0.1  # that a soak's load waits for the error counters
 _SHORTEST_TURN = 0.2  # seconds
-_HOST_TIMEOUT = 5.0  # a sound host is read in a fraction of a second
 
 
 def _applies(trial: Trial, devices: list[DeviceState], on_cpu: bool, soak: float) -> bool:
@@ -108,7 +103,7 @@ class Runner:
 
         self.session.with_store(announce)
         self._read_health()
-        self.session.emit(host_reader.result(_HOST_TIMEOUT))
+        self.session.emit(host_reader.result())
 
     def _stop_workload(self) -> None:
         """The dashboard's own workload would be reported as another program."""
@@ -120,11 +115,11 @@ class Runner:
     def _wait_for_gpus(self, unfinished: Callable[[], list[int]]) -> None:
         self.wait(lambda: self.stop.is_set() or self._driver.is_over(unfinished()))
         if self.stop.is_set():  # a partial report still wants what comes at once
-            self.wait(lambda: not unfinished(), _PASSIVE_PATIENCE)
+            self.wait(lambda: not unfinished(), SHORT_PATIENCE)
 
     def _wait_for_readings(self, passive: bool) -> None:
         sampler = self.session.sampler
-        patience = _PASSIVE_PATIENCE if passive else _FULL_PATIENCE
+        patience = SHORT_PATIENCE if passive else PATIENCE
         self._driver = DriverWait(sampler.activity, patience, self.limits.stall_timeout)
         self.wait(lambda: sampler.opened.is_set() or self.stop.is_set(), self.limits.stall_timeout)
 
@@ -155,8 +150,8 @@ class Runner:
         def is_settled() -> bool:
             return self.stop.is_set() or not any(gpu.clocks.needs_more_samples for gpu in gpus)
 
-        for _ in range(_CONFIRM_SAMPLES):
-            if self.session.wait(is_settled, _CONFIRM_INTERVAL):
+        for _ in range(CONFIRM_SAMPLES):
+            if self.session.wait(is_settled, CONFIRM_INTERVAL):
                 return
             self.session.sampler.wake()
 
@@ -296,7 +291,7 @@ class Runner:
         self.session.send(Stop())
         self.topic = "reading the error counters"
         self._read_health()
-        self.session.emit(host.HostReader(self.session.root).result(_HOST_TIMEOUT))
+        self.session.emit(host.HostReader(self.session.root).result())
 
     def own_report(self) -> Report:
         """This node's report, as if the check ended here."""

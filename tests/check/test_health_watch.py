@@ -42,7 +42,7 @@ def test_the_dashboard_marks_the_row_and_is_headed_by_the_remedy():
 def test_serve_follows_faults_as_they_come_and_go(tmp_path):
     """Passes come five times a second here. GPU 2's Xid is a program's own, and GPU 3's health never answers."""
     subprocess.run([sys.executable, STAND / "make-host", tmp_path], check=True)
-    quick = "from rooftop.check import health_watch as watch\nwatch.EVERY, watch._PATIENCE = 0.2, 1.5"
+    quick = "from rooftop.check import health_watch as watch\nwatch.EVERY, watch.PATIENCE = 0.2, 1.5"
     (tmp_path / "sitecustomize.py").write_text(f"import sys\nif 'serve' in sys.argv: exec({quick!r})")
     port, opener = free_port(), urllib.request.build_opener(urllib.request.ProxyHandler({}))
     settings = ["0.remap_pending 1", "0.ecc_corrected 12", "1.pcie_replays 0+1000", "@2 2.xid 31"]

@@ -5,6 +5,11 @@ from collections.abc import Collection, Mapping
 
 from rooftop.telemetry.activity import Activity
 
+# Seconds for which the driver may be silent in a call that is normally quick. A job's start or end can hold its lock
+# for a few, but a snapshot or a passive check must answer soon.
+PATIENCE, SHORT_PATIENCE = 10.0, 2.0
+CONFIRM_SAMPLES, CONFIRM_INTERVAL = 4, 0.5  # Only more samples can tell a slowdown from a flag that passes.
+
 
 class DriverWait:
     """Waits are measured from the last answer for any awaited GPU, since the driver's lock makes them take turns."""

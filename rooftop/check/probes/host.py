@@ -20,6 +20,7 @@ from rooftop.common.text import clean
 from rooftop.telemetry import rdma
 
 T = TypeVar("T")
+_TIMEOUT = 5.0  # seconds; a sound host is read in a fraction of one
 _CONTAINER_FILES = ("/.dockerenv", "/run/.containerenv", "/.singularity.d")
 _CONTAINER_VARIABLES = ("KUBERNETES_SERVICE_HOST", "ENROOT_PID", "container")
 _PEER_MEMORY_MODULES = ("nvidia_peermem", "nv_peer_mem", "efa_nv_peermem")
@@ -112,7 +113,7 @@ class HostReader:
     def is_done(self) -> bool:
         return not any(part.thread.is_alive() for part in (self._adapters, self._pci, self._log))
 
-    def result(self, timeout: float) -> ev.HostRead:
+    def result(self, timeout: float = _TIMEOUT) -> ev.HostRead:
         root = self._root
         deadline = time.monotonic() + timeout
         unread = []
