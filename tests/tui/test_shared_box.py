@@ -16,7 +16,7 @@ from rooftop.cli.tables import snapshot_lines
 from rooftop.telemetry.identity import identify
 from rooftop.tui.keys import bindings
 from rooftop.views.snapshot import snapshot
-from support import dashboard
+from support import dashboard, eventually
 
 
 def states(screen):
@@ -81,6 +81,8 @@ def test_no_key_among_the_processes_starts_load(config):
 @pytest.fixture
 def sleepers():
     started = [subprocess.Popen(["sleep", "60"]) for _ in range(3)]
+    # Popen can return before the kernel shows the command line, by which a job's ranks are known.
+    eventually(lambda: all(psutil.Process(each.pid).cmdline() == each.args for each in started))
     yield started
     for each in started:
         each.kill()
