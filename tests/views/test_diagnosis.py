@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from readings import GIB, IDLE, NO_COUNTERS, UNCAPPED, WAITING, Node, process
+from readings import GIB, IDLE, NO_COUNTERS, TRAINING, UNCAPPED, WAITING, Node, process
 
 from rooftop import events as ev
 from rooftop.cli.tables import snapshot_lines
@@ -64,6 +64,22 @@ def test_a_fault_is_named_with_its_figures_and_holds_over_noise(fault):
     assert words == diagnosis.diagnose(node.store)[0].note if kind == "low_clock" else words in node.headline
     assert all(found == [(kind, 3)] for found in node.watch(20, all_gpus, noise=0.1, gpu3=gpu3))
     assert node.watch(10)[-1] == []
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_is_named_however_many_samples_each_gpu_has_given(fault):
+    """Each GPU is read by its own thread, and its first sample comes before its counters."""
+    all_gpus, gpu3, kind, _ = FAULTS[fault]
+    for own_count, others_count in itertools.product(range(5, 10), repeat=2):
+        node = Node(4)
+        for at, index in itertools.product(range(9), range(4)):
+            node.t += 0.1
+            count = own_count if index == 3 else others_count
+            readings = TRAINING | all_gpus | (gpu3 if index == 3 else {})
+            if at >= 9 - count:
+                node.emit(ev.Sample, str(index), **readings | (NO_COUNTERS if at == 9 - count else {}))
+        found = [(each.kind, each.dev) for each in diagnosis.diagnose(node.store)]
+        assert found == [(kind, "3")], (own_count, others_count)
 
 
 HEALTHY = {

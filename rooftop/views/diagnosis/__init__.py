@@ -43,7 +43,8 @@ def _cases(windows: Iterable[Window]) -> Iterator[Case]:
 
 def _lasts(case: Case, kind: Kind) -> bool:
     """In each part of the window, so that a job's start or a short slowdown is not taken for a fault."""
-    is_full = len(case.gpu.readings) >= 2 * LEAST_SAMPLES
+    # Each GPU needs two samples in a part, since its first sample has no counters.
+    is_full = all(len(each.readings) >= 2 * LEAST_SAMPLES for each in (case.gpu, *case.siblings))
     count = 4 if is_full and kind != "starved" else 2  # a starved GPU may work in bursts, seconds apart
     parts = zip(case.gpu.parts(count), *(each.parts(count) for each in case.siblings), strict=True)
     return all(judge(Case(gpu, siblings, TO_SUSPECT)) for gpu, *siblings in parts)
