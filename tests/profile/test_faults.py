@@ -14,6 +14,7 @@ from rooftop.profile.trace import read_trace
 from rooftop.views.profile.advice import advice
 from rooftop.views.profile.breakdown import Breakdown
 from rooftop.views.profile.steps import LineResult, StepResult
+from support import rooftop, strict_json
 from traces import BF16, REAL, REAL_H100, TraceBuilder, profile_of, real
 
 JOB = Path(__file__).parent / "jobs" / "faults.py"
@@ -30,7 +31,15 @@ def saved_seconds(sentence):
     return float(amount) * SECONDS[unit]
 
 
+def saving_predicted_live(fault, words):
+    done = rooftop("profile", "--json", "--device", "cpu", "--", sys.executable, JOB, fault, status=0)
+    found = strict_json(done.stdout)
+    finding = next(each for each in (found["summary"], *found["advice"]) if re.match(words, each))
+    return saved_seconds(finding) / found["step"]["seconds"]
+
+
 @pytest.mark.slow
+@pytest.mark.load
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
@@ -46,6 +55,8 @@ def test_following_the_advice_saves_about_what_it_says(config, tmp_path, fault, 
         found = profile_of(config, tmp_path / "t.json")
         finding = next(each for each in (found.summary, *found.advice) if re.match(words, each))
         predicted, measured = saved_seconds(finding) / found.step.seconds, float(ran.stdout)
+        if fault == "optimizer":  # The profiler stretches its many small operators, which only a live profile can undo.
+            predicted = saving_predicted_live(fault, r"faults.py:\d+ runs AdamW unfused")
         if predicted == pytest.approx(measured, rel=0.3):
             break
     assert predicted == pytest.approx(measured, rel=0.3)

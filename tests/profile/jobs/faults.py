@@ -1,4 +1,7 @@
-"""Runs a loop with one fault and without it. It saves a trace of the first, and prints the share of a step saved."""
+"""Runs a loop with one fault and without it. It saves a trace of the first, and prints the share of a step saved.
+
+Given no path for the trace, it only runs the faulty loop, for a live profile.
+"""
 
 import statistics
 import sys
@@ -63,22 +66,25 @@ def attention(fixed):
     return step
 
 
-def mean_step(step, clock):
-    times = []
+def seconds(step, clock):
+    began = clock()
     for _ in range(4):
-        began = clock()
-        for _ in range(4):
-            step()
-        times.append(clock() - began)
-    return statistics.median(times[1:])
+        step()
+    return clock() - began
 
 
-fault, path = sys.argv[1:]
+fault, *paths = sys.argv[1:]
 clock = time.perf_counter if fault == "loading" else time.thread_time
 faulty, sound = (globals()[fault](fixed) for fixed in (False, True))
-before, after = mean_step(faulty, clock), mean_step(sound, clock)
+if not paths:
+    end = time.monotonic() + 4
+    while time.monotonic() < end:
+        faulty()
+    sys.exit()
+# They take turns, so that whatever else slows the machine slows both alike. The first turn warms up.
+ratios = [seconds(sound, clock) / seconds(faulty, clock) for _ in range(4 if fault == "loading" else 12)][1:]
 with torch.profiler.profile(record_shapes=True, with_stack=True) as profiler:
     for _ in range(10):
         faulty()
-profiler.export_chrome_trace(path)
-print(1 - after / before)
+profiler.export_chrome_trace(paths[0])
+print(1 - statistics.median(ratios))
